@@ -1,0 +1,1 @@
+"""CT volume in, label map out. Knows no DICOM."""

@@ -1,0 +1,51 @@
+"""Sides, lobes and what an engine returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum, StrEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
+
+
+class Side(StrEnum):
+    LEFT = "left"
+    RIGHT = "right"
+
+    @property
+    def lobes(self) -> tuple["Lobe", ...]:
+        """From the top down."""
+        return tuple(lobe for lobe in Lobe if lobe.side is self)
+
+
+class Lobe(IntEnum):
+    """The values of a label map; 0 is outside the lungs."""
+
+    LUL = 1
+    LLL = 2
+    RUL = 3
+    RML = 4
+    RLL = 5
+
+    @property
+    def side(self) -> Side:
+        return Side.LEFT if self <= Lobe.LLL else Side.RIGHT
+
+
+class Fissure(StrEnum):
+    LEFT_OBLIQUE = "left oblique"
+    RIGHT_OBLIQUE = "right oblique"
+    RIGHT_HORIZONTAL = "right horizontal"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Segmentation:
+    lobes: "sitk.Image"
+    """uint8 Lobe values, on the grid of the CT."""
+
+    fissure_support: Mapping[Fissure, float]
+    """The share of each lobe border that lies on a fissure seen in the image."""
+
+    pleural_space_ml: Mapping[Side, float]
+    """Fluid or air around each lung: an estimate for quality checks, not for reporting."""

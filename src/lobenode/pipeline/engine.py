@@ -1,0 +1,46 @@
+"""What an engine is, and how to get one. Importing this does not import torch."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from lobenode.pipeline.anatomy import Segmentation
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
+    import torch
+
+EngineName = Literal["lobeprior"]
+DeviceName = Literal["auto", "cpu", "cuda"]
+
+BUNDLED_WEIGHTS = Path(__file__).with_name("weights")
+
+
+class EngineUnavailableError(Exception):
+    """The settings ask for a device or for weights that are not here."""
+
+
+class Engine(Protocol):
+    name: str
+    version: str
+    """Changes whenever the weights do."""
+
+    def segment(self, ct: "sitk.Image") -> Segmentation:
+        """Takes int16 Hounsfield units in any orientation, and labels the same grid."""
+
+
+def load_engine(name: EngineName, device: DeviceName, weights: Path | None = None) -> Engine:
+    from lobenode.pipeline.lobeprior import LobePrior
+
+    return {"lobeprior": LobePrior}[name](weights or BUNDLED_WEIGHTS, find_device(device))
+
+
+def find_device(name: DeviceName) -> "torch.device":
+    import torch
+
+    cuda = name != "cpu" and torch.cuda.is_available()
+    if name == "cuda" and not cuda:
+        raise EngineUnavailableError(
+            "CUDA was asked for, but PyTorch finds no GPU. Set the device to auto or cpu, or "
+            "install the NVIDIA driver and a CUDA build of torch."
+        )
+    return torch.device("cuda" if cuda else "cpu")

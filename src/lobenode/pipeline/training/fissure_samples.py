@@ -1,0 +1,110 @@
+"""Samples for the fissure network: sheets painted into real lung, and real fissures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from lobenode.pipeline.inputs import FINE_MM, fissure_input
+from lobenode.pipeline.training.fields import (
+    blur,
+    chance,
+    choice,
+    coordinates,
+    noise,
+    rotation,
+    thicken,
+    uniform,
+    warp,
+)
+from lobenode.pipeline.training.lesions import add_disease, densify
+from lobenode.pipeline.training.lung_samples import Chest, patch_around, vary_scanner
+
+_SHAPE = (48, 48, 48)
+_REACH = (72, 72, 72)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FissureLabels:
+    chest: Chest
+    fissure: Tensor
+    known: Tensor
+    """Where `fissure` can be trusted. An unmarked real fissure must not count as a negative."""
+
+
+def ridge(distance_voxels: Tensor) -> Tensor:
+    """The target: a soft band about 3 mm wide."""
+    return torch.exp(-(distance_voxels / 0.9).clamp(-6, 6).square() / 2)
+
+
+class FissureSamples:
+    def __init__(self, labels: Sequence[FissureLabels], *, painted_share: float) -> None:
+        self._painted_share = painted_share
+        self._chests = []
+        for item in labels:
+            lungs = item.chest.lungs
+            channels = (item.chest.hu, lungs, item.fissure.half(), item.known)
+            anywhere = (lungs & item.known)[::3, ::3, ::3].nonzero() * 3
+            on_fissure = ((item.fissure > 0.5) & item.known).nonzero()
+            self._chests.append((channels, anywhere, on_fissure, item.chest.slice_mm))
+
+    def __call__(self) -> tuple[Tensor, Tensor]:
+        channels, anywhere, on_fissure, slice_mm = choice(self._chests)
+        painted = chance(self._painted_share)
+        points = on_fissure if len(on_fissure) and not painted and chance(0.7) else anywhere
+        point = points[int(uniform(0, len(points) - 1))]
+        bend = not painted and chance(0.6)
+        box = patch_around(point, _REACH if bend else _SHAPE, channels[0].shape)
+        patch = torch.stack([channel[box].float() for channel in channels])
+        if bend:
+            centre = (torch.tensor(_REACH) - 1) / 2
+            matrix = rotation(20) * uniform(0.85, 1.2)
+            patch = warp(patch, _SHAPE, centre=centre, matrix=matrix, bend_voxels=2)
+        hu, lung, fissure, known = patch.flip([axis for axis in (1, 2, 3) if chance(0.3)])
+        if painted:
+            hu, sheet = _paint(hu, lung, slice_mm)
+            fissure, known = fissure.maximum(sheet), known.maximum((sheet > 0.05) * lung)
+        if chance(0.15):
+            hu, pleural_space = add_disease(hu, lung, FINE_MM)
+            known = known * (1 - pleural_space)
+        if chance(0.25):
+            hu = densify(hu, uniform(0, 0.25) * lung)
+        if chance(0.6):
+            hu = vary_scanner(hu, FINE_MM)
+        return fissure_input(hu), torch.stack([fissure, known * lung])
+
+
+def fissure_loss(logits: Tensor, target: Tensor) -> Tensor:
+    fissure, weight = target[:, :1], target[:, 1:]
+    total = functional.binary_cross_entropy_with_logits(
+        logits, fissure, weight, reduction="sum", pos_weight=logits.new_tensor(2.0)
+    )
+    return total / weight.sum().clamp(min=1)
+
+
+def _paint(hu: Tensor, lung: Tensor, slice_mm: float) -> tuple[Tensor, Tensor]:
+    """A curved, broken sheet, with the vessels fading out towards it as they do in life."""
+    z, y, x = coordinates(_SHAPE)
+    normal = functional.normalize(torch.randn(3) * torch.tensor([1.2, 1, 0.6]), dim=0)
+    distance = normal[0] * z + normal[1] * y + normal[2] * x + uniform(-12, 12)
+    distance = distance + uniform(0.5, 4) * noise(_SHAPE, 36) + uniform(0, 0.5) * noise(_SHAPE, 9)
+    thickness = slice_mm / FINE_MM
+
+    inner = (blur(lung, [1.5] * 3) * 4 - 3).clamp(min=0)
+    aerated = (hu < hu[lung > 0.5].quantile(0.7)) * lung
+    parenchyma = blur(hu * aerated, [4] * 3) / blur(aerated, [4] * 3).clamp(min=1e-3)
+    vessels = (blur(hu, [0.5] * 3) - parenchyma - uniform(15, 45)).clamp(min=0)
+    fade = torch.sigmoid(2 * (uniform(2, 7) / FINE_MM + 0.7 * noise(_SHAPE, 8) - distance.abs()))
+    hu = hu - vessels * inner * thicken(fade, thickness) * uniform(0.85, 1)
+
+    width = uniform(0.4, 0.7)
+    sheet = torch.exp(-(distance / width).clamp(-6, 6).square() / 2)
+    sheet = sheet * torch.sigmoid(3 * (noise(_SHAPE, 16) + uniform(0.3, 2.5)))
+    brightness = 30 * 8 ** uniform(0, 1) * (1 + 0.2 * noise(_SHAPE, 5))
+    hu = hu + thicken(sheet, thickness) * brightness * lung
+    if chance(0.3):  # one lobe is denser than the other
+        denser = thicken(torch.sigmoid(3 * distance), thickness)
+        hu = densify(hu, choice([0.03, 0.03, 0.1, 0.9]) * uniform(0.2, 1) * denser * lung)
+    return hu, ridge(distance)

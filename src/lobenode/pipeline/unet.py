@@ -1,0 +1,96 @@
+"""The one network architecture, and the four networks made from it."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Layout:
+    inputs: int
+    outputs: int
+    widths: tuple[int, ...]
+
+
+LAYOUTS = {
+    "chest": Layout(inputs=2, outputs=6, widths=(32, 48, 64, 96)),
+    "border": Layout(inputs=2, outputs=1, widths=(16, 32)),
+    "fissure": Layout(inputs=1, outputs=1, widths=(32, 48, 64)),
+    "lobe": Layout(inputs=2, outputs=3, widths=(32, 48, 64, 96)),
+}
+
+
+class Convolution(nn.Sequential):
+    def __init__(self, inputs: int, outputs: int, stride: int = 1) -> None:
+        super().__init__(
+            nn.Conv3d(inputs, outputs, 3, stride, padding=1, bias=False),
+            nn.BatchNorm3d(outputs),
+            nn.ReLU(inplace=True),
+        )
+
+
+class UNet(nn.Module):
+    """A 3D U-Net that folds each 2×2×2 block of voxels into channels.
+
+    Folding loses no voxel, and is over three times faster on a CPU than a narrow first level
+    at full resolution.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        widths = layout.widths
+        self.multiple = 2 ** len(widths)
+        self.encoder = nn.ModuleList(
+            nn.Sequential(Convolution(a, b, stride=2 if level else 1), Convolution(b, b))
+            for level, (a, b) in enumerate(pairwise((8 * layout.inputs, *widths)))
+        )
+        upward = list(pairwise(reversed(widths)))
+        self.upsamplers = nn.ModuleList(nn.ConvTranspose3d(a, b, 2, 2) for a, b in upward)
+        self.decoder = nn.ModuleList(Convolution(b, b) for _, b in upward)
+        self.head = nn.Conv3d(widths[0], 8 * layout.outputs, 1)
+
+    def forward(self, batch: Tensor) -> Tensor:
+        depth, height, width = batch.shape[2:]
+        padding = [n for size in (width, height, depth) for n in (0, -size % self.multiple)]
+        if any(padding):
+            batch = functional.pad(batch, padding, mode="replicate")
+        features = _fold(batch)
+        skips = []
+        for level in self.encoder:
+            features = level(features)
+            skips.append(features)
+        skips.pop()
+        for upsample, level in zip(self.upsamplers, self.decoder, strict=True):
+            features = level(upsample(features) + skips.pop())
+        return _unfold(self.head(features))[:, :, :depth, :height, :width]
+
+    def fuse_normalisation(self) -> None:
+        for block in [m for m in self.eval().modules() if isinstance(m, Convolution)]:
+            convolution, normalisation, _ = block
+            if isinstance(convolution, nn.Conv3d) and isinstance(normalisation, nn.BatchNorm3d):
+                block[0], block[1] = fuse_conv_bn_eval(convolution, normalisation), nn.Identity()
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware computes in it; emulated, it is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+def _fold(batch: Tensor) -> Tensor:
+    n, c, d, h, w = batch.shape
+    blocks = batch.reshape(n, c, d // 2, 2, h // 2, 2, w // 2, 2).permute(0, 2, 4, 6, 1, 3, 5, 7)
+    return blocks.reshape(n, d // 2, h // 2, w // 2, 8 * c).permute(0, 4, 1, 2, 3)
+
+
+def _unfold(batch: Tensor) -> Tensor:
+    n, c, d, h, w = batch.shape
+    blocks = batch.reshape(n, c // 8, 2, 2, 2, d, h, w).permute(0, 1, 5, 2, 6, 3, 7, 4)
+    return blocks.reshape(n, c // 8, 2 * d, 2 * h, 2 * w)
