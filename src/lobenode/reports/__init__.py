@@ -1,0 +1,1 @@
+"""Labels and CT in, numbers out; then those numbers as SR and JSON."""

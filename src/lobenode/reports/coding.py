@@ -1,0 +1,71 @@
+"""The DICOM codes of our regions and measurements, and the lobes' colours."""
+
+from dataclasses import dataclass
+
+from pydicom.sr.coding import Code
+
+from lobenode.dicom_io.seg import Segment
+from lobenode.pipeline.anatomy import Lobe
+from lobenode.reports.report import Region
+
+PRIVATE_SCHEME = "99LOBENODE"
+
+_LUNG = Code("39607008", "SCT", "Lung")
+_UPPER = Code("45653009", "SCT", "Upper lobe of lung")
+_MIDDLE = Code("72481006", "SCT", "Middle lobe of right lung")
+_LOWER = Code("90572001", "SCT", "Lower lobe of lung")
+_LEFT = Code("7771000", "SCT", "Left")
+_RIGHT = Code("24028007", "SCT", "Right")
+_BOTH = Code("51440002", "SCT", "Bilateral")
+
+SITES: dict[Region, tuple[Code, Code | None]] = {
+    Region.LUNGS: (_LUNG, _BOTH),
+    Region.LEFT_LUNG: (_LUNG, _LEFT),
+    Region.RIGHT_LUNG: (_LUNG, _RIGHT),
+    Region.LUL: (_UPPER, _LEFT),
+    Region.LLL: (_LOWER, _LEFT),
+    Region.RUL: (_UPPER, _RIGHT),
+    Region.RML: (_MIDDLE, None),
+    Region.RLL: (_LOWER, _RIGHT),
+}
+
+# From the Okabe-Ito palette, which stays distinct in colour blindness.
+COLOURS = {
+    Lobe.LUL: (230, 159, 0),
+    Lobe.LLL: (204, 121, 167),
+    Lobe.RUL: (86, 180, 233),
+    Lobe.RML: (240, 228, 66),
+    Lobe.RLL: (0, 158, 115),
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Measurement:
+    field: str
+    """Of Figures."""
+    name: Code
+    unit: Code
+    method: Code | None = None
+
+
+MEASUREMENTS = (
+    Measurement(
+        field="volume_ml",
+        name=Code("118565006", "SCT", "Volume"),
+        unit=Code("cm3", "UCUM", "cubic centimeter"),
+        method=Code("126030", "DCM", "Sum of segmented voxel method for volume"),
+    ),
+    Measurement(
+        field="mean_hu",
+        name=Code("112181", "DCM", "Mean Attenuation Coefficient"),
+        unit=Code("[hnsf'U]", "UCUM", "Hounsfield unit"),
+    ),
+)
+
+
+def segment_of(lobe: Lobe) -> Segment:
+    region = Region.of(lobe)
+    anatomy, laterality = SITES[region]
+    return Segment(
+        value=lobe, label=region.label, anatomy=anatomy, laterality=laterality, rgb=COLOURS[lobe]
+    )

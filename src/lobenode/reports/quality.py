@@ -1,0 +1,125 @@
+"""Says when to distrust a figure, and withholds those that would be plausibly wrong."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from lobenode.pipeline.anatomy import Lobe, Segmentation, Side
+from lobenode.reports.measuring import Histograms
+from lobenode.reports.report import Figures, Finding, Quality, Region, Verdict
+
+# Measured on the training lobe maps: a cut face of this area, over the lung's volume to the
+# power 2/3, takes about 1 % off an apex or a base.
+_CUT_FACE_LIMIT = 0.14
+# The 1st and 99th percentiles, in the same maps, of a part's share of its whole.
+_USUAL_SHARE = {
+    (Region.LEFT_LUNG, Region.LUNGS): (0.29, 0.66),
+    (Region.LUL, Region.LEFT_LUNG): (0.38, 0.75),
+    (Region.RUL, Region.RIGHT_LUNG): (0.21, 0.58),
+    (Region.RML, Region.RIGHT_LUNG): (0.07, 0.26),
+    (Region.RLL, Region.RIGHT_LUNG): (0.24, 0.63),
+}
+_SMALL_LUNGS_ML = 2100
+_AIRLESS_HU = -100
+_AIRLESS_SHARE = 0.05
+_PLEURAL_SPACE_ML = 50
+_FISSURE_SUPPORT = 0.4
+_THICK_MM = 3.5
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Acquisition:
+    thickness_mm: float
+    lossy: bool = False
+    expiratory: bool = False
+
+
+def assess(
+    histograms: Histograms,
+    segmentation: Segmentation,
+    cut_face_mm2: Mapping[Side, float],
+    acquisition: Acquisition,
+) -> tuple[dict[str, Figures], Quality]:
+    findings: list[Finding] = []
+    withheld: set[Lobe] = set()
+    for side in Side:
+        volume_mm3 = 1000 * histograms.volume_ml(Region.of(side))
+        if not volume_mm3:
+            message = f"No {side} lung was found: it is absent, airless or outside the scan."
+            findings.append(_review("lung_absent", f"{message} No total is given."))
+            withheld.update(side.lobes)
+        elif cut_face_mm2[side] > _CUT_FACE_LIMIT * volume_mm3 ** (2 / 3):
+            message = f"The scan cuts off the {side} lung. Its figures and the total are withheld."
+            findings.append(Finding(code="lung_cut_off", verdict=Verdict.FAIL, message=message))
+            withheld.update(side.lobes)
+        else:
+            findings += _lung_findings(side, histograms, segmentation)
+
+    regions = {
+        region.value: Figures() if withheld & set(region.lobes) else histograms.figures(region)
+        for region in Region
+    }
+    findings += _size_findings(regions)
+    findings += _acquisition_findings(acquisition)
+    cavities = {f"{side}_cavity": Figures() for side in Side}
+    return regions | cavities, Quality(findings=tuple(findings))
+
+
+def _lung_findings(
+    side: Side, histograms: Histograms, segmentation: Segmentation
+) -> Iterator[Finding]:
+    lung = Region.of(side)
+    for region in map(Region.of, side.lobes):
+        if not histograms.volume_ml(region):
+            yield _review("lobe_absent", f"No {region.label.lower()} was found.")
+    airless = histograms.volume_ml(lung, above_hu=_AIRLESS_HU) / histograms.volume_ml(lung)
+    if airless > _AIRLESS_SHARE:
+        yield _review(
+            "airless_lung",
+            f"{airless:.0%} of the {side} lung is airless. Its outline there is inferred.",
+        )
+    if segmentation.pleural_space_ml[side] > _PLEURAL_SPACE_ML:
+        yield _review(
+            "pleural_space",
+            f"Possible fluid or air around the {side} lung was left out of its volume.",
+        )
+    for fissure, support in segmentation.fissure_support.items():
+        if fissure.startswith(side) and support < _FISSURE_SUPPORT:
+            yield _review(
+                "fissure_unseen",
+                f"Little of the {fissure} fissure was seen. That border is estimated from the "
+                "lung's shape, and a lobe that was removed would not be noticed.",
+            )
+
+
+def _size_findings(regions: Mapping[str, Figures]) -> Iterator[Finding]:
+    for (part, whole), (low, high) in _USUAL_SHARE.items():
+        part_ml, whole_ml = regions[part].volume_ml, regions[whole].volume_ml
+        if part_ml and whole_ml and not low <= part_ml / whole_ml <= high:
+            yield _review(
+                "unusual_share",
+                f"The {part.label.lower()} is {part_ml / whole_ml:.0%} of the "
+                f"{whole.label.lower().removeprefix('both ')} (usually {low:.0%} to {high:.0%}).",
+            )
+    total_ml = regions[Region.LUNGS].volume_ml
+    if total_ml and total_ml < _SMALL_LUNGS_ML:
+        yield _review(
+            "small_lungs",
+            "The lungs are small for an adult: a child, a shallow breath, restrictive disease, "
+            "or lung that was missed.",
+        )
+
+
+def _acquisition_findings(acquisition: Acquisition) -> Iterator[Finding]:
+    if acquisition.thickness_mm > _THICK_MM:
+        yield _review(
+            "thick_slices",
+            f"Slices are {acquisition.thickness_mm:g} mm thick, so lobe borders are approximate.",
+        )
+    if acquisition.lossy:
+        yield _review("lossy", "The images were compressed with loss, which alters densities.")
+    if acquisition.expiratory:
+        yield _review("expiratory", "The series is described as expiratory, so volumes are low.")
+
+
+def _review(code: str, message: str) -> Finding:
+    return Finding(code=code, verdict=Verdict.REVIEW, message=message)

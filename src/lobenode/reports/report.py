@@ -1,0 +1,105 @@
+"""The one typed report from which the SR, the JSON and the terminal's table are made."""
+
+from enum import StrEnum
+
+from pydantic import BaseModel, ConfigDict, computed_field
+
+from lobenode.pipeline.anatomy import Lobe, Side
+
+NOTICE = "Automatic and unverified; not from a certified medical device."
+
+
+class Region(StrEnum):
+    LUNGS = "lungs"
+    LEFT_LUNG = "left_lung"
+    RIGHT_LUNG = "right_lung"
+    LUL = "lul"
+    LLL = "lll"
+    RUL = "rul"
+    RML = "rml"
+    RLL = "rll"
+
+    @classmethod
+    def of(cls, part: Lobe | Side) -> "Region":
+        return cls[part.name if isinstance(part, Lobe) else f"{part.name}_LUNG"]
+
+    @property
+    def lobes(self) -> tuple[Lobe, ...]:
+        return tuple(
+            lobe for lobe in Lobe if self in (Region.LUNGS, Region.of(lobe.side), Region.of(lobe))
+        )
+
+    @property
+    def label(self) -> str:
+        return _LABELS[self]
+
+
+_LABELS = {
+    Region.LUNGS: "Both lungs",
+    Region.LEFT_LUNG: "Left lung",
+    Region.RIGHT_LUNG: "Right lung",
+    Region.LUL: "Left upper lobe",
+    Region.LLL: "Left lower lobe",
+    Region.RUL: "Right upper lobe",
+    Region.RML: "Right middle lobe",
+    Region.RLL: "Right lower lobe",
+}
+
+
+class Verdict(StrEnum):
+    """From best to worst."""
+
+    PASS = "pass"
+    REVIEW = "review"
+    FAIL = "fail"
+
+
+class Value(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Figures(Value):
+    """None is a figure withheld, or a part that is absent."""
+
+    volume_ml: float | None = None
+    mean_hu: float | None = None
+
+
+class Finding(Value):
+    code: str
+    verdict: Verdict
+    message: str
+
+
+class Quality(Value):
+    findings: tuple[Finding, ...]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> Verdict:
+        verdicts = (finding.verdict for finding in self.findings)
+        return max(verdicts, key=list(Verdict).index, default=Verdict.PASS)
+
+
+class SourceSeries(Value):
+    uid: str | None = None
+    description: str | None = None
+    slices: int
+    thickness_mm: float
+    reason: str | None = None
+    """Why it was chosen."""
+
+
+class Software(Value):
+    version: str
+    engine: str
+    weights: str
+
+
+class Report(Value):
+    format_version: int = 1
+    notice: str = NOTICE
+    software: Software
+    series: SourceSeries
+    quality: Quality
+    regions: dict[str, Figures]
