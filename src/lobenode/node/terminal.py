@@ -1,0 +1,88 @@
+"""What the commands print. Text from files and peers is shown as text, never as markup."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from lobenode.dicom_io.selection import Candidate
+    from lobenode.node.status import Status
+    from lobenode.reports.report import Report
+
+
+def say(message: str, *, error: bool = False) -> None:
+    Console(stderr=error).print(_plain(message), soft_wrap=True)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A spinner on a terminal; elsewhere, a line for each new kind of stage."""
+    console = Console(stderr=True)
+    if console.is_terminal:
+        with console.status("") as status:
+            yield lambda stage: status.update(_plain(stage))
+        return
+    previous = [""]
+
+    def show(stage: str) -> None:
+        kind = "".join(filter(str.isalpha, stage))
+        if kind != previous[0]:
+            previous[0] = kind
+            say(stage, error=True)
+
+    yield show
+
+
+def show_report(report: "Report") -> None:
+    from lobenode.reports.report import Region
+
+    numeric = [Column(title, justify="right") for title in ("Volume (mL)", "Mean density (HU)")]
+    table = Table("Region", *numeric, box=None)
+    for region in Region:
+        figures = report.regions[region]
+        values = (figures.volume_ml, figures.mean_hu)
+        table.add_row(region.label, *("-" if v is None else f"{v:.0f}" for v in values))
+    Console().print(table)
+    say(f"Quality: {report.quality.verdict}")
+    for finding in report.quality.findings:
+        say(f"  - {finding.message}")
+    say(report.notice)
+
+
+def show_series(candidates: Sequence["Candidate"]) -> None:
+    table = Table("Rank", "Series", "Description", "Files", "Reason", box=None)
+    for rank, candidate in enumerate(candidates, 1):
+        series = candidate.series
+        cells = (
+            "-" if candidate.stack is None else "chosen" if rank == 1 else str(rank),
+            series.text("SeriesNumber"),
+            series.text("SeriesDescription"),
+            str(len(series.instances)),
+            candidate.reason,
+        )
+        table.add_row(*map(_plain, cells))
+    Console().print(table)
+
+
+def show_status(status: "Status") -> None:
+    say(
+        f"Studies arriving: {status.studies_arriving}. "
+        f"Objects waiting to be sent: {status.objects_undelivered}."
+    )
+    for job in status.jobs:
+        verdict = f", quality: {job.report.quality.verdict}" if job.report else ""
+        say(f"\nJob {job.id}, {job.queued_at.astimezone():%Y-%m-%d %H:%M}: {job.state}{verdict}")
+        lines = [f"Study {job.study_uid}", *(job.reason or "").splitlines()]
+        for item in job.deliveries:
+            waiting = f"waiting after {item.attempts} tries. {item.error or ''}"
+            lines.append(f"{item.destination}: {'delivered' if item.delivered else waiting}")
+        for line in lines:
+            say(f"  {line}")
+
+
+def _plain(words: str) -> Text:
+    return Text("".join(c if c.isprintable() or c == "\n" else " " for c in words))
