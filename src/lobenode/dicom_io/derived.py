@@ -9,6 +9,7 @@ import highdicom
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.uid import generate_uid
+from pydicom.valuerep import format_number_as_ds
 
 from lobenode.dicom_io.stack import Stack
 
@@ -52,13 +53,18 @@ class Derivation:
     def __init__(self, stack: Stack, equipment: Equipment) -> None:
         self.equipment = equipment
         self._first = stack.slices[0].header
-        self._first.decode()
         blanked = Dataset()
         blanked.update(self._first)
         blanked.file_meta = self._first.file_meta
         for keyword in _STRICTLY_READ:
             blanked.pop(keyword, None)
             setattr(blanked, keyword, None)
+        # The header's own values may be absent, or negative.
+        for keyword, mm in (
+            ("SliceThickness", stack.thickness_mm),
+            ("SpacingBetweenSlices", stack.spacing_mm[2]),
+        ):
+            blanked.add_new(keyword, "DS", format_number_as_ds(mm))
         self.sources: Sequence[Dataset] = [blanked, *(item.header for item in stack.slices[1:])]
 
     def new_series(self, number: int, description: str) -> dict[str, Any]:
@@ -82,12 +88,12 @@ class Derivation:
             "software_versions": equipment.version,
             "device_serial_number": equipment.algorithm_version,
             "contributing_equipment": [contributor],
-            "specific_character_set": self._first.get("SpecificCharacterSet") or None,
+            "specific_character_set": None,
         }
 
     def encode(self, name: str, dataset: Dataset) -> EncodedObject:
-        """Puts back the patient and study exactly as the source spells them."""
-        for keyword in _STRICTLY_READ:
+        """Puts back the patient and study as the source spells them. Our own text is ASCII."""
+        for keyword in ("SpecificCharacterSet", *_STRICTLY_READ):
             if keyword in self._first:
                 dataset.add(self._first[keyword])
         buffer = io.BytesIO()

@@ -12,7 +12,7 @@ from lobenode.dicom_io.refusal import DeclinedError
 from lobenode.dicom_io.stack import MULTI_FRAME_CT, Stack, build_stack, image_type
 
 PREFER = (
-    "lungs?|chest|thora\\w*|tora\\w*|pulm\\w*|lungen?\\w*|poumons?|polmon\\w*|pluca",
+    "lungs?|chest|thora\\w*|tora\\w*|pulm\\w*|lunge\\w*|poumons?|polmon\\w*|pluca",
     "par[ae]nch\\w*|hrct|insp\\w*",
 )
 EXPIRATORY = "exp|exs?pir\\w*|exsp|espir\\w*"

@@ -58,13 +58,13 @@ def build_stack(series: Series) -> Stack:
     origin = positions[order[0]]
     offsets = (positions[order] - origin) @ axes.T
     row_mm, column_mm = numbers(first, "PixelSpacing", 2)
-    slice_mm = _even_spacing(offsets[:, 2], float(origin[2]), float(axes[2, 2]))
     if (shift_mm := np.abs(offsets[:, :2]).max()) > max(_ROUNDING_MM, row_mm / 2):
         tilt = np.degrees(np.arctan2(shift_mm, offsets[-1, 2]))
         raise DeclinedError(
             f"The slices are sheared by {tilt:.1f}°, as by gantry tilt, which is not supported. "
             "Send a reconstruction without tilt."
         )
+    slice_mm = _even_spacing(offsets[:, 2], float(origin[2]), float(axes[2, 2]))
     stated = text(first, "SliceThickness")
     thickness_mm = (numbers(first, "SliceThickness", 1)[0] if stated else 0) or slice_mm
     if slice_mm > 1.6 * thickness_mm:

@@ -180,6 +180,8 @@ def train(
 
     if set(only or ()) - set(PARTS):
         raise typer.BadParameter(f"the parts are {', '.join(PARTS)}.", param_hint="--only")
+    if not (data / "manifest.json").is_file():
+        raise typer.BadParameter("the folder has no manifest.json.", param_hint="--data")
     with _exit_status(), terminal.progress() as on_stage:
         on_stage("Preparing the training data")
         training = Training(

@@ -21,14 +21,13 @@ def read_volume_file(path: Path) -> sitk.Image:
         image: sitk.Image = reader.Execute()
     except (RuntimeError, EOFError, gzip.BadGzipFile) as error:
         raise DeclinedError("The file is not a whole, readable NIfTI or NRRD volume.") from error
-    if image.GetPixelID() == sitk.sitkInt16:
-        return image
     values = sitk.GetArrayViewFromImage(image)
-    if not np.isfinite([values.min(), values.max()]).all():
-        raise DeclinedError("The volume holds values that are not numbers.")
     if values.dtype.kind == "f":
+        if not np.isfinite([values.min(), values.max()]).all():
+            raise DeclinedError("The volume holds values that are not numbers.")
         image = sitk.Round(image)
-    image = sitk.Clamp(image, sitk.sitkInt16)
+    if image.GetPixelID() != sitk.sitkInt16:
+        image = sitk.Clamp(image, sitk.sitkInt16)
     return image
 
 

@@ -39,7 +39,9 @@ def fissure_input(hu: Tensor) -> Tensor:
 
 def lobe_input(lung: Tensor, fissure: Tensor, side: Side) -> Tensor:
     """One lung on LOBE_GRID, already mirrored; the mask's sign tells the side."""
-    return torch.stack([lung if side is Side.RIGHT else -lung, 3 * fissure * lung])
+    z, y = (torch.linspace(-1, 1, size, device=lung.device) for size in LOBE_GRID[:2])
+    signed = lung if side is Side.RIGHT else -lung
+    return torch.stack([signed, 3 * fissure * lung, z[:, None, None] * lung, y[:, None] * lung])
 
 
 def mirrored(volume: Tensor, side: Side) -> Tensor:

@@ -74,17 +74,17 @@ def divide(network: Network, lung: Tensor, fissure: Tensor, grid: Grid, side: Si
     mask, seen = (regrid(volume, grid, lobe_grid) for volume in (lung, fissure))
     shown = inputs.mirrored(inputs.lobe_input(mask, seen, side), side)
     logits = inputs.mirrored(network(shown), side)
-    if side is Side.LEFT:
-        logits[1] = -torch.inf
-    upper, middle, lower = logits.softmax(0)
-    borders = {Fissure(f"{side} oblique"): lower * (1 - lower) * mask}
+    lower = _without_islands(logits[0], mask > 0.5)
+    middle = logits[1]
+    borders = {Fissure(f"{side} oblique"): (lower.abs() < 1) * mask}
     if side is Side.RIGHT:
-        borders[Fissure.RIGHT_HORIZONTAL] = upper * middle * mask
+        middle = _without_islands(middle, (mask > 0.5) & (lower <= 0))
+        borders[Fissure.RIGHT_HORIZONTAL] = (middle.abs() < 1) * (lower <= 0) * mask
     return Division(
         side=side,
         grid=lobe_grid,
-        lower=logits[2] - logits[:2].logsumexp(0),
-        middle=logits[1] - logits[0],
+        lower=lower,
+        middle=middle,
         fissure_support={
             name: float((border * (seen > _FISSURE_SEEN)).sum() / border.sum().clamp(min=1))
             for name, border in borders.items()
@@ -164,8 +164,24 @@ def _territories(classes: Tensor) -> Iterator[tuple[Side, Tensor]]:
     for side, other in zip(Side, reversed(Side), strict=True):
         # Grown before the strays go, so that a lung which disease has cut in two stays whole.
         grown = _grown(cavities[side] > 0.5, 2) & (cavities[side] >= cavities[other])
-        largest = cc3d.largest_k(grown.cpu().numpy(), k=1, connectivity=6) > 0
-        yield side, torch.from_numpy(largest).to(classes.device)
+        parts = _components(grown)
+        lung_voxels = torch.bincount(parts[grown], classes[_CLASSES[side][0]][grown], minlength=1)
+        yield side, grown & (parts == lung_voxels.argmax())
+
+
+def _without_islands(field: Tensor, within: Tensor) -> Tensor:
+    """Turns the sign of each stray piece that the other sign surrounds."""
+    for sign in (1, -1):
+        region = sign * field > 0
+        parts = _components(region & _grown(within, 2))
+        main = torch.bincount(parts[region & within], minlength=1).argmax()
+        field = field.where((parts == 0) | (parts == main), -field)
+    return field
+
+
+def _components(mask: Tensor) -> Tensor:
+    parts = cc3d.connected_components(mask.cpu().numpy(), connectivity=6, out_dtype=np.uint32)
+    return torch.from_numpy(parts.view(np.int32)).to(mask.device)
 
 
 def _grown(mask: Tensor, voxels: int) -> Tensor:

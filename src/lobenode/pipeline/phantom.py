@@ -21,36 +21,48 @@ def generated_chest(seed: int = 0) -> tuple[sitk.Image, sitk.Image]:
     random = np.random.default_rng(seed)
     lobes = _mean_lobes()
     lungs = lobes > 0
-    z, y, x = np.ix_(
-        *((np.arange(n) - n / 2) * mm for n, mm in zip(_SHAPE, _SPACING_MM, strict=True))
-    )
-    outside_mm = _distance_mm(lungs)
-
-    trunk = (np.abs(x) / 162) ** 2.6 + (np.abs(y) / 122) ** 2.6
-    hu = np.broadcast_to(np.select([trunk < 0.82, trunk < 1], [45, -100], -1000), _SHAPE).copy()
-    wall = ~_hull(lungs)
-    hu[
-        wall
-        & (np.abs(outside_mm - 6) < 4)
-        & ((z + 0.5 * np.abs(y - 90)) % 28 < 12)
-        & (z > -110)
-        & (np.hypot(x / 1.35, y) > 75)
-    ] = 500
-    hu[(np.hypot(x, y - 58) < 18) & (z % 26 < 21)] = 300
-    hu[np.broadcast_to((np.abs(x) < 5) & (np.abs(y - 92) < 16), _SHAPE)] = 400
+    hu = _body(lungs)
 
     fissure_mm = _distance_mm(_fissures(lobes))
     a, b = (_smooth_noise(random, 5) for _ in range(2))
     vessels = np.exp(-25 * (a**2 + b**2)) * np.clip(fissure_mm / 5 - 0.6, 0, 1)
     hu[lungs] = (-870 + 850 * vessels + 70 * (fissure_mm == 0))[lungs]
 
+    noisy = _blurred(hu, 0.8) + random.normal(0, 12, _SHAPE)
+    return _image(noisy.round().astype(np.int16)), _image(lobes)
+
+
+def _body(lungs: NDArray[np.bool_]) -> Volume:
+    z, y, x = np.ix_(
+        *((np.arange(n) - n / 2) * mm for n, mm in zip(_SHAPE, _SPACING_MM, strict=True))
+    )
+    from_lungs_mm = _distance_mm(lungs)
+    shoulders = np.clip((190 - z) / 90, 0, 1) ** 0.4
+    trunk = ((np.abs(x) / 165) ** 2.6 + (np.abs(y) / 125) ** 2.6) / shoulders**2.6
+    under_lungs = np.logical_or.accumulate(lungs[::-1], axis=0)[::-1]
+    wall = ~under_lungs & ((np.hypot(x / 1.35, y) > 72) | (z > 105) & (np.abs(x) > 28))
     below_carina = np.clip(45 - z, 0, None)
     airway_mm = np.hypot(np.abs(x) - 0.9 * below_carina, y - 8)
-    airway = (airway_mm < np.where(below_carina > 0, 6.5, 9)) & (z > 5) & ~lungs
-    hu[airway] = -1000
 
-    blurred = _blurred(hu.astype(np.float32), 0.8) + random.normal(0, 12, _SHAPE)
-    return _image(blurred.round().astype(np.int16)), _image(lobes)
+    def organ(centre_mm: tuple[int, int, int], radii_mm: tuple[int, int, int]) -> Volume:
+        axes = zip((z, y, x), centre_mm, radii_mm, strict=True)
+        return np.asarray(sum(((axis - middle) / radius) ** 2 for axis, middle, radius in axes))
+
+    # The first that holds a voxel gives it its density.
+    tissues = [
+        (trunk > 1, -1000),
+        ((airway_mm < np.where(below_carina > 0, 6.5, 9)) & (z > 5), -1000),
+        ((np.hypot(x, y - 58) < 18) & (z % 26 < 21), 300),  # vertebrae
+        ((np.abs(x) < 5) & (np.abs(y - 92) < 16), 400),
+        (wall & (np.abs(from_lungs_mm - 6) < 4) & ((z + 0.5 * np.abs(y - 90)) % 28 < 12), 500),
+        (organ((-30, -25, 15), (55, 48, 58)) < 1, 150),  # heart
+        ((np.hypot(x - 22, y - 36) < 13) & (z < 75), 170),  # aorta
+        (organ((-110, 0, -50), (70, 80, 80)) < 1, 90),  # liver
+        (wall & (from_lungs_mm < 10), 30),
+        ((trunk > 0.7) & (trunk < 0.86), 50),  # muscle
+    ]
+    masks = [np.broadcast_to(mask, _SHAPE) for mask, _ in tissues]
+    return np.select(masks, [hu for _, hu in tissues], -100).astype(np.float32)
 
 
 def _mean_lobes() -> NDArray[np.uint8]:
@@ -73,11 +85,6 @@ def _fissures(lobes: NDArray[np.uint8]) -> NDArray[np.bool_]:
     return np.asarray(
         (lobes > 0) & ((above > 0) & (above != lobes) | (behind > 0) & (behind != lobes))
     )
-
-
-def _hull(lungs: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """The lungs with all that lies below them, where no rib belongs."""
-    return np.logical_or.accumulate(lungs[::-1], axis=0)[::-1]
 
 
 def _distance_mm(mask: NDArray[np.bool_]) -> Volume:

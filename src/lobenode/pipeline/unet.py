@@ -17,10 +17,10 @@ class Layout:
 
 
 LAYOUTS = {
-    "chest": Layout(inputs=2, outputs=6, widths=(32, 48, 64, 96)),
+    "chest": Layout(inputs=2, outputs=6, widths=(32, 48, 96, 128)),
     "border": Layout(inputs=2, outputs=1, widths=(16, 32)),
     "fissure": Layout(inputs=1, outputs=1, widths=(32, 48, 64)),
-    "lobe": Layout(inputs=2, outputs=3, widths=(32, 48, 64, 96)),
+    "lobe": Layout(inputs=4, outputs=2, widths=(32, 48, 96, 128)),
 }
 
 

@@ -46,7 +46,8 @@ class FissureSamples:
         for item in labels:
             lungs = item.chest.lungs
             channels = (item.chest.hu, lungs, item.fissure.half(), item.known)
-            anywhere = (lungs & item.known)[::3, ::3, ::3].nonzero() * 3
+            usable = (lungs & item.known)[::3, ::3, ::3]
+            anywhere = (usable if usable.any() else lungs[::3, ::3, ::3]).nonzero() * 3
             on_fissure = ((item.fissure > 0.5) & item.known).nonzero()
             self._chests.append((channels, anywhere, on_fissure, item.chest.slice_mm))
 
@@ -73,7 +74,7 @@ class FissureSamples:
             hu = densify(hu, uniform(0, 0.25) * lung)
         if chance(0.6):
             hu = vary_scanner(hu, FINE_MM)
-        return fissure_input(hu), torch.stack([fissure, known * lung])
+        return fissure_input(hu), torch.stack([fissure * lung, known])
 
 
 def fissure_loss(logits: Tensor, target: Tensor) -> Tensor:

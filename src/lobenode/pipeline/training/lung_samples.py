@@ -28,6 +28,7 @@ AIR_HU = -1000
 _STORED_MM = 2.0  # interpolated from this, a sample is as sharp as one averaged down to 3 mm
 _CHEST_SHAPE = (96, 80, 96)
 _BORDER_SHAPE = (40, 40, 40)
+_OFFSETS_MM = [(25, 18, 18)] * 6 + [(110, 18, 18)] * 2 + [(40, 70, 60)] * 2
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,7 +65,7 @@ class ChestSamples:
         size = uniform(0.4, 0.8) if chance(0.12) else uniform(0.8, 1.12)
         stretch = torch.tensor([uniform(0.75, 1.1), uniform(0.85, 1.15), uniform(0.9, 1.1)])
         matrix = rotation(choice([6, 10, 20])) * CHEST_MM / _STORED_MM / (size * stretch)
-        offset_mm = torch.randn(3) * torch.tensor([choice([25, 25, 25, 110]), 18, 18])
+        offset_mm = torch.randn(3) * torch.tensor(choice(_OFFSETS_MM))
         hu, sides, extras = warp(
             stored,
             _CHEST_SHAPE,
@@ -78,6 +79,8 @@ class ChestSamples:
         if chance(0.25):
             hu = add_gas(hu, sides.abs(), CHEST_MM)
         hu = _vary_body(hu, sides.abs(), CHEST_MM)
+        if chance(0.5):
+            hu = _add_surroundings(hu, sides.abs())
         ill = chance(0.85)
         for mask, lung_class, pleural_class in (
             (sides.clamp(min=0), ChestClass.LEFT_LUNG, ChestClass.LEFT_PLEURAL_SPACE),
@@ -159,6 +162,29 @@ def _vary_body(hu: Tensor, lungs: Tensor, voxel_mm: float) -> Tensor:
     if chance(0.3):  # more or less contrast medium and calcium
         hu = hu + uniform(-0.4, 0.5) * (hu - 60).clamp(min=0)
     return hu
+
+
+def _add_surroundings(hu: Tensor, lungs: Tensor) -> Tensor:
+    """A couch, cushions and coverings, which the training scans are mostly cropped free of."""
+    body = (hu > -500) | (lungs > 0)
+    behind, before = body.flip(1).cumsum(1).flip(1) == 0, body.cumsum(1) == 0
+    _, y, x = coordinates(hu.shape)
+    rows = body.float().mean((0, 2)) > 0.2
+    back = float(y.flatten()[rows].max()) if rows.any() else uniform(-40, 0)
+    depth = y - back + uniform(0, 0.004) * x**2
+    width = x.abs() < uniform(45, 90)
+    things = torch.zeros_like(hu)
+    for _ in range(choice([1, 2, 3])):
+        top, thickness = uniform(-2, 25), uniform(2, 18)
+        shell = torch.exp(-(((depth - top).abs() - thickness / 2) / uniform(0.4, 1.2)).square())
+        foam = (depth - top).abs() < thickness / 2
+        things += (uniform(200, 1400) * shell + uniform(20, 300) * foam) * width
+    things *= behind
+    if chance(0.5):
+        folds = torch.exp(-(uniform(3, 10) * noise(hu.shape, uniform(10, 40))).square())
+        pieces = torch.sigmoid(4 * (noise(hu.shape, uniform(6, 30)) - uniform(0, 1.5)))
+        things += uniform(50, 1200) * choice([folds, 1.0]) * pieces * (before | behind)
+    return hu + things
 
 
 def _signed(labels: Tensor, positive: int, negative: int) -> Tensor:

@@ -65,7 +65,7 @@ class Training:
 
     def _chest(self) -> UNet:
         samples = ChestSamples([self._moved(chest) for chest in self._chests()])
-        lesson = Lesson(name="chest", sample=samples, loss=chest_loss, steps=6000, batch=2)
+        lesson = Lesson(name="chest", sample=samples, loss=chest_loss, steps=9000, batch=2)
         return self._fit(_untrained("chest"), lesson)
 
     def _border(self) -> UNet:
@@ -77,7 +77,7 @@ class Training:
         maps = corpus.training_maps(self.data)
         shapes = [self._moved(shape) for path in maps for shape in corpus.lung_shapes(path)]
         samples = partial(lobe_sample, shapes)
-        lesson = Lesson(name="lobe", sample=samples, loss=lobe_loss, steps=4000, batch=4)
+        lesson = Lesson(name="lobe", sample=samples, loss=lobe_loss, steps=3500, batch=4)
         return self._fit(_untrained("lobe"), lesson)
 
     def _fissure(self) -> UNet:

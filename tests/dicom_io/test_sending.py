@@ -1,0 +1,55 @@
+import threading
+
+import pydicom
+from pydicom import uid
+from pynetdicom import AE, evt
+
+from lobenode.dicom_io.sending import Peer, store
+from tests.peers import HOST, archive, free_port
+from tests.series import write_block
+
+CT = [uid.CTImageStorage]
+
+
+def outcomes(paths, port, **options):
+    peer = Peer(ae_title="PACS", host=HOST, port=port, **options)
+    return list(store(paths, peer, calling_ae_title="LOBENODE"))
+
+
+def test_a_warning_is_stored_and_a_failure_is_not(tmp_path):
+    port, answers = free_port(), iter([0, 0xB000, 0xA700])
+    with archive(port, answer=lambda: next(answers), accepts=CT):
+        found = outcomes(write_block(tmp_path, slices=3), port)
+    assert found == [None, None, "PACS answered status 0xA700. See its log."]
+
+
+def test_a_refused_class_is_named(tmp_path):
+    port = free_port()
+    with archive(port, accepts=[uid.MRImageStorage]):
+        [error] = outcomes(write_block(tmp_path, slices=1), port)
+    assert "does not accept CT Image Storage" in error
+
+
+def test_a_peer_that_is_down_is_named(tmp_path):
+    port = free_port()
+    assert (
+        outcomes(write_block(tmp_path, slices=2), port)
+        == [f"No association with {HOST}:{port}. Check that PACS is up."] * 2
+    )
+
+
+def test_a_peer_that_stops_reading_does_not_hold_us(tmp_path):
+    [path] = write_block(tmp_path, slices=1)
+    large = pydicom.dcmread(path)
+    large.PixelData = bytes(64 * 2**20)
+    large.save_as(path)
+    resume, entity = threading.Event(), AE("PACS")
+    entity.add_supported_context(uid.CTImageStorage)
+    stall = [(evt.EVT_DATA_RECV, lambda event: event.data[0] == 4 and resume.wait())]
+    server = entity.start_server((HOST, 0), block=False, evt_handlers=stall)
+    try:
+        [error] = outcomes([path], server.server_address[1], timeout_seconds=1)
+    finally:
+        resume.set()
+        entity.shutdown()
+    assert "broke off or did not answer" in error

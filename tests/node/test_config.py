@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import pytest
+
+from lobenode.node.config import Config, ConfigError, load_config
+
+SHIPPED = Path(__file__).parents[2] / "config.yaml"
+
+
+def load(folder, text, encoding="utf-8"):
+    (folder / "config.yaml").write_bytes(text.encode(encoding))
+    return load_config(folder / "config.yaml")
+
+
+def test_the_shipped_file_states_every_key_with_its_default(tmp_path):
+    shipped, empty = load(tmp_path, SHIPPED.read_text()), load(tmp_path, "")
+    assert shipped.model_copy(update={"destinations": ()}) == empty
+    assert empty.storage.path == tmp_path / "lobenode-data"
+    for section, keys in Config().model_dump().items():
+        assert all(f"{key}:" in SHIPPED.read_text() for key in (section, *keys))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
+    text = SHIPPED.read_text()
+    assert load(tmp_path, text.replace("\n", "\r\n"), encoding) == load(tmp_path, text)
+
+
+def test_values_stay_as_typed(tmp_path):
+    config = load(
+        tmp_path, "listener: {ae_title: NO, port: 0104, allowed_callers: [007]}\nstorage:"
+    )
+    listener = config.listener
+    assert (listener.ae_title, listener.port, listener.allowed_callers) == ("NO", 104, ("007",))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("listener: {prot: 104}", "listener: unknown key 'prot'; the nearest known one is 'port'"),
+        ("destination: []", "nearest known one is 'destinations'"),
+        ("listener: {host: 0.0.0.0}", "allowed_callers must list"),
+        ("listener: {allowed_callers: PACS}", r"a list, as \[a, b\]"),
+        ("listener: {ae_title: ABCDEFGHIJKLMNOPQ}", "1 to 16"),
+        ("listener: {port: 1}\nlistener: {port: 2}", "'listener' is repeated"),
+        ("selection: {prefer: ['*lung*']}", "not a regular expression"),
+        ("selection: {exclude: ['mip|']}", "matches an empty description"),
+        ("scheduler: {quiet_seconds: nan}", "scheduler.quiet_seconds"),
+        ("destinations: [{name: a, host: b, port: 1}]", "destinations.0.ae_title"),
+        ("listener:\n\tport: 1", "line 2"),
+        ("[" * 5000, "not valid YAML"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_an_error_names_its_cause(tmp_path, text, message):
+    with pytest.raises(ConfigError, match=message):
+        load(tmp_path, text)

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lobenode.pipeline.anatomy import Side
+from lobenode.reports.measuring import Histograms, cut_face_mm2
+from lobenode.reports.report import Region
+from tests.series import block
+
+MEMBERS = {"lungs": [1, 2, 3, 4, 5], "left_lung": [1, 2], "right_lung": [3, 4, 5]}
+MEMBERS |= {"lul": [1], "lll": [2], "rul": [3], "rml": [4], "rll": [5]}
+
+
+def like(image, array):
+    labels = sitk.GetImageFromArray(array.astype(np.uint8))
+    labels.CopyInformation(image)
+    return labels
+
+
+@given(seed=st.integers(0, 2**32))
+def test_figures_equal_a_direct_computation(seed):
+    ct = block()
+    hu = sitk.GetArrayFromImage(ct)
+    labels = np.random.default_rng(seed).integers(0, 6, hu.shape)
+    histograms = Histograms.of(ct, like(ct, labels))
+    for name, values in MEMBERS.items():
+        inside, figures = np.isin(labels, values), histograms.figures(Region(name))
+        assert figures.volume_ml == pytest.approx(inside.sum() * 0.0075, abs=0.051)
+        assert figures.mean_hu == pytest.approx(hu[inside].mean(), abs=0.051)
+
+
+@pytest.mark.parametrize("orientation", ["LPS", "SRA"])
+def test_the_cut_face_is_the_area_on_the_last_slice(orientation):
+    ct, labels = block(), np.zeros((24, 24, 32))
+    labels[10:, 5:10, 20:26], labels[5:15, 5:10, 5:10] = 1, 3
+    images = (sitk.DICOMOrient(image, orientation) for image in (ct, like(ct, labels)))
+    assert cut_face_mm2(*images) == {Side.LEFT: 5 * 2.0 * 6 * 1.5, Side.RIGHT: 0}
