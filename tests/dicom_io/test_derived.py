@@ -61,3 +61,15 @@ def test_absent_lobes_leave_no_empty_segment_and_frames_follow_their_slices(tmp_
     uids = [pydicom.dcmread(path).SOPInstanceUID for path in paths]
     found = seg.get_pixels_by_source_instance(uids, combine_segments=True)
     assert np.array_equal(np.array([0, 3, 5])[found], labels)
+
+
+def test_rounding_that_differs_between_slices_still_gives_a_seg(tmp_path):
+    paths = write_block(tmp_path, SpacingBetweenSlices=-2.5)
+    edit(
+        paths[7], ImageOrientationPatient=[1, 0.0002, 0, -0.0002, 1, 0], PixelSpacing=[2.0001, 1.5]
+    )
+    edit(paths[9], ImagePositionPatient=[-20.05, 11, -277.45])
+    seg = pydicom.dcmread(seg_of(paths, np.ones((24, 24, 32), np.uint8), [Lobe.LUL]))
+    assert (
+        seg.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].SpacingBetweenSlices == 2.5
+    )

@@ -86,7 +86,11 @@ def test_dcmqi_gives_back_the_figures(out, tmp_path):
     found = {
         g["TrackingIdentifier"]: [float(i["value"]) for i in g["measurementItems"]] for g in groups
     }
-    assert found == {k: [v["volume_ml"], v["mean_hu"]] for k, v in regions(out).items()}
+    assert found == {
+        label: [value for value in figures.values() if value is not None]
+        for label, figures in regions(out).items()
+    }
+    assert all(found.values())
 
 
 def test_each_lobe_group_is_tied_to_its_segment(out):

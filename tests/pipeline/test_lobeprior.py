@@ -6,7 +6,7 @@ import SimpleITK as sitk
 import torch
 
 from benchmarks.accuracy import dice, read_study, score_lobes
-from lobenode.pipeline import lobeprior
+from lobenode.pipeline import unet
 from lobenode.pipeline.anatomy import Lobe
 from lobenode.pipeline.engine import BUNDLED_WEIGHTS, EngineUnavailableError, load_engine
 from tests import needs
@@ -31,7 +31,7 @@ def test_the_order_of_the_axes_changes_no_voxel(engine, chest, found, orientatio
 
 
 def test_float32_gives_the_same_lobes(monkeypatch, chest, found):
-    monkeypatch.setattr(lobeprior, "fastest_dtype", lambda device: torch.float32)
+    monkeypatch.setattr(unet, "fastest_dtype", lambda device: torch.float32)
     other = sitk.GetArrayFromImage(load_engine("lobeprior", "cpu").segment(chest[0]).lobes)
     assert min(dice(found == lobe, other == lobe) for lobe in Lobe) > 0.99
 

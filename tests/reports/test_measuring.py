@@ -4,7 +4,6 @@ import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lobenode.pipeline.anatomy import Side
 from lobenode.reports.measuring import Histograms, cut_face_mm2
 from lobenode.reports.report import Region
 from tests.series import block
@@ -36,4 +35,4 @@ def test_the_cut_face_is_the_area_on_the_last_slice(orientation):
     ct, labels = block(), np.zeros((24, 24, 32))
     labels[10:, 5:10, 20:26], labels[5:15, 5:10, 5:10] = 1, 3
     images = (sitk.DICOMOrient(image, orientation) for image in (ct, like(ct, labels)))
-    assert cut_face_mm2(*images) == {Side.LEFT: 5 * 2.0 * 6 * 1.5, Side.RIGHT: 0}
+    assert cut_face_mm2(*images)[1:].tolist() == [5 * 2.0 * 6 * 1.5, 0, 0, 0, 0]

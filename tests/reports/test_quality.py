@@ -3,22 +3,28 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lobenode.pipeline.anatomy import Fissure, Segmentation, Side
-from lobenode.reports.measuring import Histograms
+from lobenode.pipeline.anatomy import Fissure, Lobe, Segmentation, Side
+from lobenode.reports.measuring import Hemithorax, Histograms
 from lobenode.reports.quality import Acquisition, assess
 
 SOUND = Segmentation(
     lobes=None,
     fissure_support=dict.fromkeys(Fissure, 0.9),
-    pleural_space_ml=dict.fromkeys(Side, 0),
+    pleural_spaces={},
+    confidence=dict.fromkeys(Lobe, 0.97),
 )
 THIN = Acquisition(thickness_mm=1)
 
 
-def assessed(ml=(1100, 1000, 950, 450, 1200), airless_ml=0, segmentation=SOUND, scan=THIN, cut=0):
+def assessed(ml=(1100, 1000, 950, 450, 1200), airless_ml=0, segmentation=SOUND, scan=THIN, **left):
     counts = np.zeros((6, 4172), np.int64)
     counts[1:, 1100 - 850], counts[5, 1100 + 40] = ml, airless_ml
-    return assess(Histograms(counts, 1.0), segmentation, {Side.LEFT: cut, Side.RIGHT: 0}, scan)
+    return assess(
+        Histograms(counts, 1.0),
+        segmentation,
+        {Side.LEFT: Hemithorax(**left), Side.RIGHT: Hemithorax()},
+        scan,
+    )
 
 
 def test_a_usual_chest_passes():
@@ -34,9 +40,11 @@ def test_a_usual_chest_passes():
         ({"ml": (1100, 1000, 950, 60, 1200)}, "unusual_share"),
         ({"ml": (400, 350, 350, 150, 400)}, "small_lungs"),
         ({"airless_ml": 300}, "airless_lung"),
+        ({"pleural_space_ml": 300}, "pleural_space"),
+        ({"pleural_space_cut_mm2": 4000}, "cavity_cut_off"),
         (
-            {"segmentation": replace(SOUND, pleural_space_ml={"left": 300, "right": 0})},
-            "pleural_space",
+            {"segmentation": replace(SOUND, confidence={**SOUND.confidence, Lobe.RML: 0.6})},
+            "low_confidence",
         ),
         (
             {"segmentation": replace(SOUND, fissure_support={Fissure.LEFT_OBLIQUE: 0.1})},
@@ -53,9 +61,22 @@ def test_each_doubt_asks_for_review(change, code):
 
 
 @pytest.mark.parametrize(
-    ("change", "verdict"), [({"cut": 4000}, "fail"), ({"ml": (0, 0, 950, 450, 1200)}, "review")]
+    ("change", "verdict"),
+    [({"lung_cut_mm2": 4000}, "fail"), ({"ml": (0, 0, 950, 450, 1200)}, "review")],
 )
 def test_a_lung_that_is_cut_off_or_absent_gives_no_figure_and_no_total(change, verdict):
     regions, quality = assessed(**change)
     given = {name for name, figures in regions.items() if figures.volume_ml is not None}
-    assert (quality.verdict, given) == (verdict, {"right_lung", "rul", "rml", "rll"})
+    assert (quality.verdict, given) == (
+        verdict,
+        {"right_lung", "rul", "rml", "rll", "right_cavity"},
+    )
+
+
+def test_the_cavity_is_the_lung_and_the_pleural_space():
+    regions, _ = assessed(pleural_space_ml=300)
+    assert [regions[name].volume_ml for name in ("left_lung", "left_cavity", "right_cavity")] == [
+        2100,
+        2400,
+        2600,
+    ]

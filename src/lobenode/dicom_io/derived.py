@@ -53,19 +53,16 @@ class Derivation:
     def __init__(self, stack: Stack, equipment: Equipment) -> None:
         self.equipment = equipment
         self._first = stack.slices[0].header
-        blanked = Dataset()
-        blanked.update(self._first)
-        blanked.file_meta = self._first.file_meta
+        self.sources: Sequence[Dataset] = [_shallow_copy(item.header) for item in stack.slices]
+        # highdicom wants one orientation to the last digit, and takes the rest from the first.
+        for source in self.sources:
+            source.add(self._first["ImageOrientationPatient"])
+        model = self.sources[0]
         for keyword in _STRICTLY_READ:
-            blanked.pop(keyword, None)
-            setattr(blanked, keyword, None)
-        # The header's own values may be absent, or negative.
-        for keyword, mm in (
-            ("SliceThickness", stack.thickness_mm),
-            ("SpacingBetweenSlices", stack.spacing_mm[2]),
-        ):
-            blanked.add_new(keyword, "DS", format_number_as_ds(mm))
-        self.sources: Sequence[Dataset] = [blanked, *(item.header for item in stack.slices[1:])]
+            model.pop(keyword, None)
+            setattr(model, keyword, None)
+        model.add_new("SliceThickness", "DS", format_number_as_ds(stack.thickness_mm))
+        model.add_new("SpacingBetweenSlices", "DS", format_number_as_ds(stack.spacing_mm[2]))
 
     def new_series(self, number: int, description: str) -> dict[str, Any]:
         """Arguments for any of highdicom's SOP classes."""
@@ -101,3 +98,9 @@ class Derivation:
         return EncodedObject(
             name=name, sop_instance_uid=str(dataset.SOPInstanceUID), content=buffer.getvalue()
         )
+
+
+def _shallow_copy(header: Dataset) -> Dataset:
+    duplicate = Dataset(dict(header.items()))
+    duplicate.file_meta = header.file_meta
+    return duplicate

@@ -66,7 +66,10 @@ def _store_one(association: Association, path: Path, sop_class: uid.UID, peer: P
         return f"{peer.ae_title} does not accept {sop_class.name}. Enable that SOP class there."
     if not association.is_established:
         return f"No association with {peer.host}:{peer.port}. Check that {peer.ae_title} is up."
-    status = association.send_c_store(pydicom.dcmread(path)).get("Status")
+    try:
+        status = association.send_c_store(pydicom.dcmread(path)).get("Status")
+    except Exception as error:  # one damaged file must not hold up the others
+        return f"{path.name} could not be sent ({type(error).__name__})."
     if status is None:
         return f"{peer.ae_title} broke off or did not answer in {peer.timeout_seconds:g} s."
     if code_to_category(status) not in (STATUS_SUCCESS, STATUS_WARNING):

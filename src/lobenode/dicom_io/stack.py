@@ -50,8 +50,9 @@ def build_stack(series: Series) -> Stack:
     first = slices[0].header
     axes = _axial_axes(first)
     _require_hounsfield_units(slices)
-    if len({text(item.header, "FrameOfReferenceUID") for item in slices} - {""}) != 1:
-        raise DeclinedError("The slices do not share one FrameOfReferenceUID.")
+    frames = {text(item.header, "FrameOfReferenceUID") for item in slices}
+    if len(frames) > 1 or "" in frames:
+        raise DeclinedError("The slices' FrameOfReferenceUID is missing or differs among them.")
 
     positions = np.array([numbers(item.header, "ImagePositionPatient", 3) for item in slices])
     order = np.argsort(positions @ axes[2])
@@ -129,7 +130,7 @@ def _largest_group(slices: list[Instance]) -> list[Instance]:
 
 
 def _close(a: tuple[float, ...], b: list[float]) -> bool:
-    return all(abs(x - y) < 1e-4 for x, y in zip(a, b, strict=True))
+    return all(abs(x - y) < 5e-4 for x, y in zip(a, b, strict=True))
 
 
 def _without_copies(slices: list[Instance]) -> list[Instance]:

@@ -18,7 +18,7 @@ from lobenode.dicom_io.volume import is_lossy, read_volume
 from lobenode.pipeline.anatomy import Lobe
 from lobenode.pipeline.engine import Engine
 from lobenode.reports.coding import segment_of
-from lobenode.reports.measuring import Histograms, cut_face_mm2
+from lobenode.reports.measuring import Histograms, measure_sides
 from lobenode.reports.quality import Acquisition, assess
 from lobenode.reports.report import NOTICE, Region, Report, Software, SourceSeries, Verdict
 from lobenode.reports.sr import build_sr
@@ -109,7 +109,7 @@ def _analyse(
             "No lungs were found. It is not a chest CT, or its values are not Hounsfield units."
         )
     regions, quality = assess(
-        histograms, segmentation, cut_face_mm2(ct, segmentation.lobes), acquisition
+        histograms, segmentation, measure_sides(ct, segmentation), acquisition
     )
     software = Software(version=__version__, engine=engine.name, weights=engine.version)
     return Results(

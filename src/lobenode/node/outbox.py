@@ -6,6 +6,8 @@ from datetime import timedelta
 from pathlib import Path
 
 import sqlalchemy as sa
+from pydicom.errors import InvalidDicomError
+from pydicom.filereader import read_file_meta_info
 
 from lobenode.dicom_io.sending import Peer, store
 from lobenode.node.config import Config, Destination
@@ -31,10 +33,12 @@ def deliver_due(
 
     due: dict[int, Path] = {}
     for delivery_id, name in rows:
-        if (path := config.storage.path / name).is_file():
-            due[delivery_id] = path
+        try:
+            read_file_meta_info(config.storage.path / name)
+        except (OSError, InvalidDicomError):
+            _record(delivery_id, f"{name} is missing or damaged in storage.", config, sessions)
         else:
-            _record(delivery_id, f"{name} is gone from the storage folder.", config, sessions)
+            due[delivery_id] = config.storage.path / name
     if not due:
         return
     peer = Peer(**destination.model_dump(exclude={"name"}))

@@ -47,5 +47,8 @@ class Segmentation:
     fissure_support: Mapping[Fissure, float]
     """The share of each lobe border that lies on a fissure seen in the image."""
 
-    pleural_space_ml: Mapping[Side, float]
-    """Fluid or air around each lung: an estimate for quality checks, not for reporting."""
+    pleural_spaces: Mapping[Side, "sitk.Image"]
+    """Masks of the effusion or pneumothorax, for each side that has one."""
+
+    confidence: Mapping[Lobe, float]
+    """The mean probability that the networks give a lobe's voxels of belonging to it."""

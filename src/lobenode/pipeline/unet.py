@@ -75,6 +75,22 @@ class UNet(nn.Module):
                 block[0], block[1] = fuse_conv_bn_eval(convolution, normalisation), nn.Identity()
 
 
+class Network:
+    """A trained U-Net, ready to be applied to one volume at a time."""
+
+    def __init__(self, name: str, state: dict[str, Tensor], device: torch.device) -> None:
+        self._dtype = fastest_dtype(device)
+        self._unet = UNet(LAYOUTS[name])
+        self._unet.load_state_dict(state)
+        self._unet.fuse_normalisation()
+        self._unet.to(device, self._dtype, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+
+    @torch.no_grad()
+    def __call__(self, channels: Tensor) -> Tensor:
+        logits: Tensor = self._unet(channels[None].to(self._dtype))
+        return logits[0].float()
+
+
 def fastest_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware computes in it; emulated, it is slower than float32."""
     if device.type == "cuda":

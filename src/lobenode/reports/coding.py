@@ -14,6 +14,7 @@ _LUNG = Code("39607008", "SCT", "Lung")
 _UPPER = Code("45653009", "SCT", "Upper lobe of lung")
 _MIDDLE = Code("72481006", "SCT", "Middle lobe of right lung")
 _LOWER = Code("90572001", "SCT", "Lower lobe of lung")
+_CAVITY = Code("91381003", "SCT", "Pleural cavity")
 _LEFT = Code("7771000", "SCT", "Left")
 _RIGHT = Code("24028007", "SCT", "Right")
 _BOTH = Code("51440002", "SCT", "Bilateral")
@@ -27,6 +28,8 @@ SITES: dict[Region, tuple[Code, Code | None]] = {
     Region.RUL: (_UPPER, _RIGHT),
     Region.RML: (_MIDDLE, None),
     Region.RLL: (_LOWER, _RIGHT),
+    Region.LEFT_CAVITY: (_CAVITY, _LEFT),
+    Region.RIGHT_CAVITY: (_CAVITY, _RIGHT),
 }
 
 # From the Okabe-Ito palette, which stays distinct in colour blindness.
@@ -59,6 +62,11 @@ MEASUREMENTS = (
         field="mean_hu",
         name=Code("112181", "DCM", "Mean Attenuation Coefficient"),
         unit=Code("[hnsf'U]", "UCUM", "Hounsfield unit"),
+    ),
+    Measurement(
+        field="confidence",
+        name=Code("confidence", PRIVATE_SCHEME, "Mean label probability"),
+        unit=Code("1", "UCUM", "no units"),
     ),
 )
 

@@ -1,12 +1,12 @@
 """Counts on the source voxels: volumes, densities, and where the scan cuts a lung."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 
-from lobenode.pipeline.anatomy import Lobe, Side
+from lobenode.pipeline.anatomy import Lobe, Segmentation, Side
 from lobenode.reports.report import Figures, Region
 
 _LOWEST_HU = -1100  # what lies below is padding
@@ -45,8 +45,30 @@ class Histograms:
         return np.asarray(self.counts[list(region.lobes)].sum(0))
 
 
-def cut_face_mm2(ct: sitk.Image, lobes: sitk.Image) -> dict[Side, float]:
-    """The area over which each lung meets an end of the scan or the edge of the field of view."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hemithorax:
+    lung_cut_mm2: float = 0
+    pleural_space_ml: float = 0
+    pleural_space_cut_mm2: float = 0
+
+
+def measure_sides(ct: sitk.Image, segmentation: Segmentation) -> dict[Side, Hemithorax]:
+    lobes_cut_mm2 = cut_face_mm2(ct, segmentation.lobes)
+    sides = {}
+    for side in Side:
+        sides[side] = Hemithorax(lung_cut_mm2=float(lobes_cut_mm2[list(side.lobes)].sum()))
+        if (space := segmentation.pleural_spaces.get(side)) is not None:
+            voxels = np.count_nonzero(sitk.GetArrayViewFromImage(space))
+            sides[side] = replace(
+                sides[side],
+                pleural_space_ml=float(voxels * np.prod(ct.GetSpacing()) / 1000),
+                pleural_space_cut_mm2=float(cut_face_mm2(ct, space)[1]),
+            )
+    return sides
+
+
+def cut_face_mm2(ct: sitk.Image, lobes: sitk.Image) -> NDArray[np.float64]:
+    """The area over which each label meets an end of the scan or the edge of the field of view."""
     hu, labels = sitk.GetArrayViewFromImage(ct), sitk.GetArrayViewFromImage(lobes)
     spacing_mm = np.array(ct.GetSpacing()[::-1])
     axial = int(np.abs(ct.GetDirection()[6:][::-1]).argmax())
@@ -60,7 +82,7 @@ def cut_face_mm2(ct: sitk.Image, lobes: sitk.Image) -> dict[Side, float]:
     rim = _rim_of_field(np.moveaxis(hu, axial, 0))
     rim_mm2 = spacing_mm[axial] * np.delete(spacing_mm, axial).mean()
     area += rim_mm2 * np.bincount(np.moveaxis(labels, axial, 0)[:, rim].ravel(), minlength=_BINS)
-    return {side: float(area[list(side.lobes)].sum()) for side in Side}
+    return area
 
 
 def _rim_of_field(slices: NDArray[np.int16]) -> NDArray[np.bool_]:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from lobenode.pipeline.anatomy import Lobe, Segmentation, Side
-from lobenode.reports.measuring import Histograms
+from lobenode.pipeline.anatomy import Segmentation, Side
+from lobenode.reports.measuring import Hemithorax, Histograms
 from lobenode.reports.report import Figures, Finding, Quality, Region, Verdict
 
 # Measured on the training lobe maps: a cut face of this area, over the lung's volume to the
@@ -23,6 +23,7 @@ _AIRLESS_HU = -100
 _AIRLESS_SHARE = 0.05
 _PLEURAL_SPACE_ML = 50
 _FISSURE_SUPPORT = 0.4
+_CONFIDENCE = 0.85
 _THICK_MM = 3.5
 
 
@@ -36,51 +37,63 @@ class Acquisition:
 def assess(
     histograms: Histograms,
     segmentation: Segmentation,
-    cut_face_mm2: Mapping[Side, float],
+    sides: Mapping[Side, Hemithorax],
     acquisition: Acquisition,
 ) -> tuple[dict[str, Figures], Quality]:
     findings: list[Finding] = []
-    withheld: set[Lobe] = set()
-    for side in Side:
-        volume_mm3 = 1000 * histograms.volume_ml(Region.of(side))
-        if not volume_mm3:
+    regions = {region.value: Figures() for region in Region}
+    for side, half in sides.items():
+        lung_ml = histograms.volume_ml(Region.of(side))
+        if not lung_ml:
             message = f"No {side} lung was found: it is absent, airless or outside the scan."
             findings.append(_review("lung_absent", f"{message} No total is given."))
-            withheld.update(side.lobes)
-        elif cut_face_mm2[side] > _CUT_FACE_LIMIT * volume_mm3 ** (2 / 3):
+            continue
+        if _is_cut(half.lung_cut_mm2, lung_ml):
             message = f"The scan cuts off the {side} lung. Its figures and the total are withheld."
             findings.append(Finding(code="lung_cut_off", verdict=Verdict.FAIL, message=message))
-            withheld.update(side.lobes)
+            continue
+        regions[Region.of(side)] = histograms.figures(Region.of(side))
+        for lobe in side.lobes:
+            if (figures := histograms.figures(Region.of(lobe))).volume_ml:
+                confidence = round(segmentation.confidence[lobe], 2)
+                regions[Region.of(lobe)] = figures.model_copy(update={"confidence": confidence})
+        findings += _lung_findings(side, histograms, segmentation)
+        if half.pleural_space_ml > _PLEURAL_SPACE_ML:
+            message = f"About {round(half.pleural_space_ml, -1):.0f} mL around the {side} lung is"
+            message += " taken for fluid or air: it counts towards the cavity, not the lung."
+            findings.append(_review("pleural_space", message))
+        cavity_ml = lung_ml + half.pleural_space_ml
+        if _is_cut(half.lung_cut_mm2 + half.pleural_space_cut_mm2, cavity_ml):
+            message = f"The scan cuts off the {side} pleural cavity. Its volume is withheld."
+            findings.append(_review("cavity_cut_off", message))
         else:
-            findings += _lung_findings(side, histograms, segmentation)
-
-    regions = {
-        region.value: Figures() if withheld & set(region.lobes) else histograms.figures(region)
-        for region in Region
-    }
+            regions[f"{side}_cavity"] = Figures(volume_ml=round(cavity_ml, 1))
+    if all(regions[Region.of(side)].volume_ml for side in Side):
+        regions[Region.LUNGS] = histograms.figures(Region.LUNGS)
     findings += _size_findings(regions)
     findings += _acquisition_findings(acquisition)
-    cavities = {f"{side}_cavity": Figures() for side in Side}
-    return regions | cavities, Quality(findings=tuple(findings))
+    return regions, Quality(findings=tuple(findings))
+
+
+def _is_cut(face_mm2: float, volume_ml: float) -> bool:
+    return bool(face_mm2 > _CUT_FACE_LIMIT * (1000 * volume_ml) ** (2 / 3))
 
 
 def _lung_findings(
     side: Side, histograms: Histograms, segmentation: Segmentation
 ) -> Iterator[Finding]:
     lung = Region.of(side)
-    for region in map(Region.of, side.lobes):
-        if not histograms.volume_ml(region):
-            yield _review("lobe_absent", f"No {region.label.lower()} was found.")
+    for lobe in side.lobes:
+        name = Region.of(lobe).label.lower()
+        if not histograms.volume_ml(Region.of(lobe)):
+            yield _review("lobe_absent", f"No {name} was found.")
+        elif segmentation.confidence[lobe] < _CONFIDENCE:
+            yield _review("low_confidence", f"The outline of the {name} is uncertain.")
     airless = histograms.volume_ml(lung, above_hu=_AIRLESS_HU) / histograms.volume_ml(lung)
     if airless > _AIRLESS_SHARE:
         yield _review(
             "airless_lung",
             f"{airless:.0%} of the {side} lung is airless. Its outline there is inferred.",
-        )
-    if segmentation.pleural_space_ml[side] > _PLEURAL_SPACE_ML:
-        yield _review(
-            "pleural_space",
-            f"Possible fluid or air around the {side} lung was left out of its volume.",
         )
     for fissure, support in segmentation.fissure_support.items():
         if fissure.startswith(side) and support < _FISSURE_SUPPORT:

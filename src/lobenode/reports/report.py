@@ -18,6 +18,8 @@ class Region(StrEnum):
     RUL = "rul"
     RML = "rml"
     RLL = "rll"
+    LEFT_CAVITY = "left_cavity"
+    RIGHT_CAVITY = "right_cavity"
 
     @classmethod
     def of(cls, part: Lobe | Side) -> "Region":
@@ -43,6 +45,8 @@ _LABELS = {
     Region.RUL: "Right upper lobe",
     Region.RML: "Right middle lobe",
     Region.RLL: "Right lower lobe",
+    Region.LEFT_CAVITY: "Left pleural cavity",
+    Region.RIGHT_CAVITY: "Right pleural cavity",
 }
 
 
@@ -63,6 +67,7 @@ class Figures(Value):
 
     volume_ml: float | None = None
     mean_hu: float | None = None
+    confidence: float | None = None
 
 
 class Finding(Value):

@@ -42,8 +42,9 @@ def build_sr(
                 referenced_segment=reference, **content
             )
         )
-    # A TID 1411 group can reference one segment only, so whole lungs are TID 1501 groups.
-    for region in (Region.LEFT_LUNG, Region.RIGHT_LUNG, Region.LUNGS):
+    # A TID 1411 group can reference one segment only, so the rest are TID 1501 groups.
+    cavities = (Region.LEFT_CAVITY, Region.RIGHT_CAVITY)
+    for region in (*cavities, Region.LEFT_LUNG, Region.RIGHT_LUNG, Region.LUNGS):
         content = _group(report, region, highdicom.UID())
         groups.append(sr.MeasurementsAndQualitativeEvaluations(**content))
     texts = [(_FINDING, finding.message) for finding in report.quality.findings]

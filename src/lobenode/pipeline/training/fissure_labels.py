@@ -5,12 +5,13 @@ import torch
 from torch import Tensor
 
 from lobenode.pipeline.anatomy import Side
+from lobenode.pipeline.division import divide
 from lobenode.pipeline.inputs import FINE_MM, ChestClass, fissure_input
-from lobenode.pipeline.lobeprior import Network, divide
 from lobenode.pipeline.resampling import Grid
 from lobenode.pipeline.training.fields import blur
 from lobenode.pipeline.training.fissure_samples import FissureLabels, ridge
 from lobenode.pipeline.training.lung_samples import Chest
+from lobenode.pipeline.unet import Network
 
 _GUESS_ERROR_MM = 20
 

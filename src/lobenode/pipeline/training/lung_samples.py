@@ -183,7 +183,7 @@ def _add_surroundings(hu: Tensor, lungs: Tensor) -> Tensor:
     if chance(0.5):
         folds = torch.exp(-(uniform(3, 10) * noise(hu.shape, uniform(10, 40))).square())
         pieces = torch.sigmoid(4 * (noise(hu.shape, uniform(6, 30)) - uniform(0, 1.5)))
-        things += uniform(50, 1200) * choice([folds, 1.0]) * pieces * (before | behind)
+        things += uniform(50, 1200) * choice([folds * pieces, pieces]) * (before | behind)
     return hu + things
 
 

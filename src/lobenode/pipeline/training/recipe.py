@@ -10,7 +10,6 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from lobenode.pipeline.lobeprior import Network
 from lobenode.pipeline.training import corpus
 from lobenode.pipeline.training.fissure_labels import avoid_fissures, mark_fissures
 from lobenode.pipeline.training.fissure_samples import FissureSamples, fissure_loss
@@ -23,7 +22,7 @@ from lobenode.pipeline.training.lung_samples import (
     border_loss,
     chest_loss,
 )
-from lobenode.pipeline.unet import LAYOUTS, UNet
+from lobenode.pipeline.unet import LAYOUTS, Network, UNet
 
 Value = TypeVar("Value")
 
