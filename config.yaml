@@ -36,6 +36,13 @@ pipeline:
   device: auto            # auto, cpu or cuda
   weights:                # a folder made by `lobenode train`; empty for the bundled weights
 
+matching:                 # for `lobenode match`: see docs/size-matching.md
+  equation: gli           # gli (GLI 2021) or ecsc (ERS/ECSC 1993)
+  undersized_below: 0.8   # donor's predicted TLC over the recipient's
+  oversized_above: 1.2
+  small_chest_below: 0.6  # a side's cavity on CT over its predicted TLC; outside these, a warning
+  large_chest_above: 1.1
+
 # Each destination gets every SEG and SR. With none, results stay in the storage folder.
 destinations:
   - name: pacs

@@ -82,7 +82,8 @@ def row(name, chest, results, expected_ml):
         worst_error(f"{side}_cavity" for side in Side),
         worst_error(map(Region.of, Lobe)),
         f"{np.mean([dice(found == lobe, chest.lobes == lobe) for lobe in present]):.3f}",
-        ", ".join(dict.fromkeys(finding.code for finding in report.quality.findings)) or "none",
+        ", ".join(dict.fromkeys(f.code for f in report.quality.findings if f.verdict != "pass"))
+        or "none",
     ]
     return f"| {' | '.join(cells)} |"
 

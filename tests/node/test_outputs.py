@@ -15,6 +15,8 @@ from lobenode.reports.report import NOTICE, Region
 from tests import needs
 from tests.peers import lobenode
 
+PATIENT = ["--sex", "F", "--age", "60", "--height", "1,65", "--fev1", "2"]
+
 
 @pytest.fixture(scope="module", params=["generated", "generated, prone", "LIDC-IDRI-0001"])
 def out(request, tmp_path_factory, study, chest):
@@ -24,7 +26,7 @@ def out(request, tmp_path_factory, study, chest):
         write_ct_series(sitk.DICOMOrient(chest[0], "RAI"), source)
     else:
         source = study(request.param)
-    run = lobenode("analyze", source, "--out", folder)
+    run = lobenode("analyze", source, "--out", folder, *PATIENT)
     assert run.returncode == 0, run.stderr
     return folder
 
@@ -110,3 +112,12 @@ def test_dcmtk_reads_the_sr_and_every_result_has_the_notice(out):
     assert NOTICE in run("dsrdump", "Debian's dcmtk", "+Pl", out / "dicom/sr.dcm")
     assert pydicom.dcmread(out / "dicom/seg.dcm").ContentDescription == NOTICE
     assert json.loads((out / "report.json").read_text())["notice"] == NOTICE
+
+
+def test_the_stated_height_and_fev1_give_predictions(out):
+    figures = regions(out)
+    lungs, lobe = figures["Both lungs"], figures["Left lower lobe"]
+    assert (lungs["predicted_tlc_gli_l"], lungs["predicted_tlc_ecsc_l"]) == (5.28, 5.1)
+    assert lungs["ct_to_predicted_tlc_ratio"] == pytest.approx(lungs["volume_ml"] / 5281, abs=0.006)
+    lost = lobe["functional_volume_ml"] / lungs["functional_volume_ml"]
+    assert lobe["fev1_after_lobectomy_l"] == pytest.approx(2 * (1 - lost), abs=0.006)

@@ -74,6 +74,13 @@ def test_late_slices_count_but_repeats_and_our_own_objects_send_nothing(tmp_path
         assert node.settled_jobs(3)[2].state == "unchanged"
         assert (len(received), node.status().objects_undelivered) == (2, 0)
 
+        people = ["--donor-sex=M", "--donor-age=40", "--donor-height=180", "--recipient-sex=M"]
+        people += ["--recipient-age=40", "--recipient-height=180", "--recipient", first.study_uid]
+        [candidate] = json.loads(lobenode("match", *people, "--json", cwd=tmp_path).stdout)[
+            "candidates"
+        ]
+        assert (candidate["id"], candidate["scan"]["date"]) == ("SECRET42", "2000-01-01")
+
         second = lobenode("serve", "--config", node.config)
         assert (second.returncode, "Another lobenode" in second.stderr) == (2, True)
     assert "SECRET42" not in node.log.read_text()

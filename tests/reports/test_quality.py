@@ -6,6 +6,7 @@ import pytest
 from lobenode.pipeline.anatomy import Fissure, Lobe, Segmentation, Side
 from lobenode.reports.measuring import Hemithorax, Histograms
 from lobenode.reports.quality import Acquisition, assess
+from lobenode.reports.report import Quality
 
 SOUND = Segmentation(
     lobes=None,
@@ -13,18 +14,19 @@ SOUND = Segmentation(
     pleural_spaces={},
     confidence=dict.fromkeys(Lobe, 0.97),
 )
-THIN = Acquisition(thickness_mm=1)
+THIN = Acquisition(thickness_mm=1, sharp_kernel=False)
 
 
 def assessed(ml=(1100, 1000, 950, 450, 1200), airless_ml=0, segmentation=SOUND, scan=THIN, **left):
-    counts = np.zeros((6, 4172), np.int64)
-    counts[1:, 1100 - 850], counts[5, 1100 + 40] = ml, airless_ml
-    return assess(
+    counts = np.zeros((6, 4472), np.int64)
+    counts[1:, 1400 - 850], counts[5, 1400 + 40] = ml, airless_ml
+    regions, findings = assess(
         Histograms(counts, 1.0),
         segmentation,
         {Side.LEFT: Hemithorax(**left), Side.RIGHT: Hemithorax()},
         scan,
     )
+    return regions, Quality(findings=findings)
 
 
 def test_a_usual_chest_passes():
@@ -50,14 +52,17 @@ def test_a_usual_chest_passes():
             {"segmentation": replace(SOUND, fissure_support={Fissure.LEFT_OBLIQUE: 0.1})},
             "fissure_unseen",
         ),
-        ({"scan": Acquisition(thickness_mm=5)}, "thick_slices"),
+        ({"scan": replace(THIN, thickness_mm=5)}, "thick_slices"),
         ({"scan": replace(THIN, lossy=True)}, "lossy"),
         ({"scan": replace(THIN, expiratory=True)}, "expiratory"),
     ],
 )
 def test_each_doubt_asks_for_review(change, code):
     _, quality = assessed(**change)
-    assert (quality.verdict, [finding.code for finding in quality.findings]) == ("review", [code])
+    assert (quality.verdict, [f.code for f in quality.findings if f.verdict != "pass"]) == (
+        "review",
+        [code],
+    )
 
 
 @pytest.mark.parametrize(
@@ -80,3 +85,12 @@ def test_the_cavity_is_the_lung_and_the_pleural_space():
         2400,
         2600,
     ]
+
+
+def test_a_sharp_kernel_withholds_what_noise_distorts():
+    regions, quality = assessed(scan=replace(THIN, sharp_kernel=True))
+    assert [finding.code for finding in quality.findings] == ["sharp_kernel"]
+    assert {(f.laa950_percent, f.laa910_percent, f.perc15_hu) for f in regions.values()} == {
+        (None, None, None)
+    }
+    assert regions["lungs"].mean_hu == -850

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from pydicom import uid
 
+from lobenode.dicom_io.attributes import has_contrast, has_sharp_kernel
 from lobenode.dicom_io.headers import Series, text
 from lobenode.dicom_io.refusal import DeclinedError
 from lobenode.dicom_io.stack import MULTI_FRAME_CT, Stack, build_stack, image_type
@@ -101,7 +102,9 @@ def _judge(series: Series, patterns: Patterns) -> Candidate:
     preferred = find_word(patterns.prefer, description)
     avoided = find_word(patterns.avoid, description)
     long_enough = stack.length_mm >= _ADULT_LUNGS_MM
-    derived = "DERIVED" in image_type(stack.slices[0].header)
+    header = stack.slices[0].header
+    derived = "DERIVED" in image_type(header)
+    contrast, sharp = has_contrast(header), has_sharp_kernel(header)
     remarks = {
         f"Axial, {len(stack.slices)} slices of {stack.thickness_mm:g} mm": True,
         f"{stack.length_mm:.0f} mm long": True,
@@ -109,6 +112,8 @@ def _judge(series: Series, patterns: Patterns) -> Candidate:
         f"'{avoided}' is avoided": avoided,
         f"'{preferred}' is preferred": preferred,
         "derived": derived,
+        "with contrast": contrast,
+        "sharp kernel": sharp,
     }
     merit = (
         long_enough,
@@ -116,6 +121,8 @@ def _judge(series: Series, patterns: Patterns) -> Candidate:
         stack.thickness_mm <= _THIN_MM,
         bool(preferred),
         not derived,
+        not contrast,
+        not sharp,
         -stack.thickness_mm,
         stack.length_mm,
     )

@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import SimpleITK as sitk
 
 from lobenode import __version__
+from lobenode.dicom_io import attributes
 from lobenode.dicom_io.derived import Derivation, EncodedObject, Equipment
 from lobenode.dicom_io.headers import read_series, text
 from lobenode.dicom_io.refusal import DeclinedError
@@ -19,8 +20,20 @@ from lobenode.pipeline.anatomy import Lobe
 from lobenode.pipeline.engine import Engine
 from lobenode.reports.coding import segment_of
 from lobenode.reports.measuring import Histograms, measure_sides
-from lobenode.reports.quality import Acquisition, assess
-from lobenode.reports.report import NOTICE, Region, Report, Software, SourceSeries, Verdict
+from lobenode.reports.predicted_tlc import Sex
+from lobenode.reports.quality import Acquisition, assess, note
+from lobenode.reports.report import (
+    NOTICE,
+    Patient,
+    Quality,
+    Region,
+    Report,
+    Software,
+    SourceSeries,
+    SourceStudy,
+    Verdict,
+)
+from lobenode.reports.sizing import with_size_figures
 from lobenode.reports.sr import build_sr
 
 _LEAST_AERATED_ML = 30
@@ -34,6 +47,8 @@ class Request:
     engine: Callable[[], Engine]
     """Called only once there is something to segment, since loading torch takes seconds."""
     on_stage: Callable[[str], None] = lambda stage: None
+    patient: Patient = field(default_factory=Patient)
+    """What the user states; it wins over the header."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -74,11 +89,12 @@ def analyse_volume(ct: sitk.Image, request: Request) -> Results:
     axial = max(range(3), key=lambda axis: abs(ct.GetDirection()[6 + axis]))
     thickness_mm = round(ct.GetSpacing()[axial], 3)
     series = SourceSeries(slices=ct.GetSize()[axial], thickness_mm=thickness_mm)
-    return _analyse(ct, series, Acquisition(thickness_mm=thickness_mm), request)
+    return _analyse(ct, SourceStudy(), series, Acquisition(thickness_mm=thickness_mm), request)
 
 
 def _analyse_series(candidate: Candidate, stack: Stack, request: Request) -> Results:
     request.on_stage(f"Reading {len(stack.slices)} slices")
+    header = stack.slices[0].header
     description = candidate.series.text("SeriesDescription")
     series = SourceSeries(
         uid=candidate.series.uid,
@@ -91,12 +107,28 @@ def _analyse_series(candidate: Candidate, stack: Stack, request: Request) -> Res
         thickness_mm=max(stack.thickness_mm, stack.spacing_mm[2]),
         lossy=is_lossy(stack),
         expiratory=bool(find_word([EXPIRATORY], description)),
+        contrast=attributes.has_contrast(header),
+        sharp_kernel=attributes.has_sharp_kernel(header),
     )
-    return _analyse(read_volume(stack), series, acquisition, request)
+    study = SourceStudy(
+        uid=text(header, "StudyInstanceUID"), date=attributes.date_of(header, "StudyDate")
+    )
+    patient = Patient(
+        id=text(header, "PatientID") or None,
+        sex={"M": Sex.MALE, "F": Sex.FEMALE}.get(text(header, "PatientSex").upper()),
+        age_years=attributes.age_years(header),
+    ).model_copy(update=request.patient.model_dump(exclude_none=True))
+    return _analyse(
+        read_volume(stack), study, series, acquisition, replace(request, patient=patient)
+    )
 
 
 def _analyse(
-    ct: sitk.Image, series: SourceSeries, acquisition: Acquisition, request: Request
+    ct: sitk.Image,
+    study: SourceStudy,
+    series: SourceSeries,
+    acquisition: Acquisition,
+    request: Request,
 ) -> Results:
     request.on_stage("Segmenting")
     engine = request.engine()
@@ -108,12 +140,21 @@ def _analyse(
         raise DeclinedError(
             "No lungs were found. It is not a chest CT, or its values are not Hounsfield units."
         )
-    regions, quality = assess(
+    regions, findings = assess(
         histograms, segmentation, measure_sides(ct, segmentation), acquisition
     )
+    regions, problems = with_size_figures(regions, request.patient)
+    findings += [note("no_predicted_tlc", problem) for problem in problems]
     software = Software(version=__version__, engine=engine.name, weights=engine.version)
     return Results(
-        report=Report(software=software, series=series, quality=quality, regions=regions),
+        report=Report(
+            software=software,
+            patient=request.patient,
+            study=study,
+            series=series,
+            quality=Quality(findings=tuple(findings)),
+            regions=regions,
+        ),
         lobes=segmentation.lobes,
         present=tuple(lobe for lobe in Lobe if histograms.volume_ml(Region.of(lobe))),
     )

@@ -6,19 +6,22 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from datetime import date
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from lobenode import __version__
 from lobenode.dicom_io.refusal import DeclinedError
-from lobenode.node import logs, terminal
+from lobenode.node import logs, terminal, typed_values
 from lobenode.node.study_files import is_volume_file, study_files
 from lobenode.pipeline.engine import DeviceName, EngineName, EngineUnavailableError
+from lobenode.reports.predicted_tlc import Equation, NoPredictionError, Sex
+from lobenode.reports.report import Patient
 
 if TYPE_CHECKING:
     from lobenode.node.config import Config
@@ -32,6 +35,27 @@ ConfigFile = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="Settings; see config.yaml.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _typed(parse: Callable[[str], object], metavar: str, help: str | None = None) -> Any:
+    """An option whose parser's own message is shown."""
+
+    def parser(text: str) -> object:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return typer.Option(parser=parser, metavar=metavar, help=help)
+
+
+SexOption = Annotated[Sex | None, _typed(typed_values.sex, "F|M")]
+AgeOption = Annotated[float | None, _typed(typed_values.age_years, "YEARS")]
+HeightOption = Annotated[float | None, _typed(typed_values.height_cm, "CM", "In cm or m.")]
+ScanOption = Annotated[
+    str | None,
+    typer.Option(metavar="SCAN", help="A report.json, its folder, or a routed study's UID."),
+]
 
 
 def _print_version(wanted: bool) -> None:
@@ -96,6 +120,10 @@ def analyze(
     out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="For the results.")],
     engine: EngineName | None = None,
     device: DeviceName | None = None,
+    sex: SexOption = None,
+    age: AgeOption = None,
+    height: HeightOption = None,
+    fev1: Annotated[float | None, _typed(typed_values.litres, "LITRES", "As measured.")] = None,
     config_file: ConfigFile = None,
 ) -> None:
     """Analyse one study: a DICOM folder, a zip, or a NIfTI or NRRD volume."""
@@ -111,6 +139,7 @@ def analyze(
             patterns=config.selection.patterns,
             engine=cache(lambda: load_engine(*chosen)),
             on_stage=on_stage,
+            patient=Patient(sex=sex, age_years=age, height_cm=height, fev1_l=fev1),
         )
         if is_volume_file(source):
             results = analyse_volume(read_volume_file(source), request)
@@ -143,6 +172,63 @@ def series(source: Input, as_json: AsJson = False, config_file: ConfigFile = Non
                 terminal.show_series(candidates)
         if chosen is None:
             raise DeclinedError("No series can be analysed.")
+
+
+@app.command()
+def match(
+    donor: ScanOption = None,
+    donor_sex: SexOption = None,
+    donor_age: AgeOption = None,
+    donor_height: HeightOption = None,
+    recipient: ScanOption = None,
+    recipient_sex: SexOption = None,
+    recipient_age: AgeOption = None,
+    recipient_height: HeightOption = None,
+    waiting_list: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, metavar="FILE", help="CSV or xlsx.")
+    ] = None,
+    equation: Equation | None = None,
+    as_json: AsJson = False,
+    config_file: ConfigFile = None,
+) -> None:
+    """Match a donor's lung size with one recipient or a waiting list."""
+    from lobenode.node.match_display import show_match
+    from lobenode.node.saved_reports import find_report
+    from lobenode.node.waiting_list import read_waiting_list
+    from lobenode.reports import matching
+
+    if (waiting_list is not None) == any(
+        (recipient, recipient_sex, recipient_age, recipient_height)
+    ):
+        raise typer.BadParameter("give either --waiting-list, or a recipient.")
+    with _exit_status():
+        config = _node_config(config_file)
+        find = partial(find_report, storage=config.storage.path)
+
+        def person(
+            role: str, scan: str | None, sex: Sex | None, age: float | None, height: float | None
+        ) -> matching.Person:
+            report = find(scan, folder=Path()) if scan else None
+            name = (report.patient.id if report else None) or role
+            return matching.Person(id=name, sex=sex, age_years=age, height_cm=height, report=report)
+
+        if waiting_list is None:
+            recipients = [
+                person("Recipient", recipient, recipient_sex, recipient_age, recipient_height)
+            ]
+        else:
+            beside_list = partial(find, folder=waiting_list.parent)
+            recipients = read_waiting_list(waiting_list, beside_list, date.today())
+        criteria = config.matching.model_copy(update={"equation": equation} if equation else {})
+        found = matching.match(
+            person("Donor", donor, donor_sex, donor_age, donor_height), recipients, criteria
+        )
+    if as_json:
+        print(found.model_dump_json(indent=2))
+    else:
+        show_match(found)
+    if not any(candidate.rank for candidate in found.candidates):
+        sys.exit(DECLINED)
 
 
 @app.command()
@@ -223,7 +309,7 @@ def _exit_status() -> Iterator[None]:
     except DeclinedError as error:
         terminal.say(f"Declined. {error}", error=True)
         sys.exit(DECLINED)
-    except (ConfigError, EngineUnavailableError) as error:
+    except (ConfigError, EngineUnavailableError, NoPredictionError) as error:
         terminal.say(str(error), error=True)
         sys.exit(WRONG_USAGE)
     except (WorkerError, OSError) as error:

@@ -19,6 +19,7 @@ from pydantic import (
 
 from lobenode.dicom_io import selection
 from lobenode.pipeline.engine import DeviceName, EngineName
+from lobenode.reports.matching import Criteria
 
 _MAX_BYTES = 2**20
 
@@ -114,6 +115,10 @@ class PipelineConfig(Section):
     weights: Path | None = None
 
 
+class MatchingConfig(Section, Criteria):
+    pass
+
+
 class Destination(Section):
     name: Name
     ae_title: AeTitle
@@ -128,6 +133,7 @@ class Config(Section):
     scheduler: SchedulerConfig = SchedulerConfig()
     selection: SelectionConfig = SelectionConfig()
     pipeline: PipelineConfig = PipelineConfig()
+    matching: MatchingConfig = MatchingConfig()
     destinations: tuple[Destination, ...] = ()
 
     @field_validator("destinations")

@@ -1,5 +1,7 @@
 """What the node has received, made and delivered, read from its database."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from lobenode.node import database
 from lobenode.node.config import ConfigError
-from lobenode.node.database import Delivery, Job, Result, Study
+from lobenode.node.database import Delivery, Job, JobState, Result, Study
 from lobenode.reports.report import Report
 
 
@@ -38,6 +40,28 @@ class Status(BaseModel):
 
 
 def read_status(storage: Path, limit: int) -> Status:
+    with _reading(storage) as session:
+        jobs = session.scalars(sa.select(Job).order_by(Job.id.desc()).limit(limit))
+        return Status(
+            studies_arriving=session.query(Study).filter_by(needs_job=True).count(),
+            objects_undelivered=session.query(Delivery).filter_by(delivered_at=None).count(),
+            jobs=[_job_status(job) for job in jobs],
+        )
+
+
+def latest_report(storage: Path, study_uid: str) -> Report:
+    with _reading(storage) as session:
+        jobs = sa.select(Job).join(Study).where(Study.uid == study_uid)
+        latest = jobs.where(Job.state != JobState.UNCHANGED).order_by(Job.id.desc()).limit(1)
+        job = session.scalar(latest)
+        if job is None or job.report is None:
+            state = "was not received" if job is None else f"has no result: its job is {job.state}"
+            raise ConfigError(f"The study {study_uid} {state}. See `lobenode status`.")
+        return Report.model_validate(job.report)
+
+
+@contextmanager
+def _reading(storage: Path) -> Iterator[Session]:
     if not (storage / database.DATABASE_FILE).exists():
         raise ConfigError(
             f"No node has run in {storage}. Give the config file that `lobenode serve` uses."
@@ -45,12 +69,7 @@ def read_status(storage: Path, limit: int) -> Status:
     engine = database.connect(storage, writing=False)
     try:
         with Session(engine) as session:
-            jobs = session.scalars(sa.select(Job).order_by(Job.id.desc()).limit(limit))
-            return Status(
-                studies_arriving=session.query(Study).filter_by(needs_job=True).count(),
-                objects_undelivered=session.query(Delivery).filter_by(delivered_at=None).count(),
-                jobs=[_job_status(job) for job in jobs],
-            )
+            yield session
     finally:
         engine.dispose()
 

@@ -40,13 +40,25 @@ def progress() -> Iterator[Callable[[str], None]]:
 def show_report(report: "Report") -> None:
     from lobenode.reports.report import Region
 
-    numeric = [Column(title, justify="right") for title in ("Volume (mL)", "Mean density (HU)")]
-    table = Table("Region", *numeric, box=None)
+    columns = {
+        "volume_ml": ("Volume, mL", 0),
+        "share_percent": ("Share, %", 1),
+        "mean_hu": ("Mean, HU", 0),
+        "laa950_percent": ("LAA-950, %", 1),
+    }
+    table = Table("Region", *(Column(t, justify="right") for t, _ in columns.values()), box=None)
     for region in Region:
-        figures = report.regions[region]
-        values = (figures.volume_ml, figures.mean_hu)
-        table.add_row(region.label, *("-" if v is None else f"{v:.0f}" for v in values))
+        figures = dict(report.regions[region])
+        cells = (
+            "-" if figures[k] is None else f"{figures[k]:.{n}f}" for k, (_, n) in columns.items()
+        )
+        table.add_row(region.label, *cells)
     Console().print(table)
+    if litres := report.regions[Region.LUNGS].predicted_tlc_gli_l:
+        say(f"Predicted TLC (GLI 2021): {litres:.2f} L")
+    for region in Region:
+        if litres := report.regions[region].fev1_after_lobectomy_l:
+            say(f"Predicted FEV1 without the {region.label.lower()}: {litres:.2f} L")
     say(f"Quality: {report.quality.verdict}")
     for finding in report.quality.findings:
         say(f"  - {finding.message}")

@@ -1,14 +1,10 @@
 """The DICOM codes of our regions and measurements, and the lobes' colours."""
 
-from dataclasses import dataclass
-
 from pydicom.sr.coding import Code
 
 from lobenode.dicom_io.seg import Segment
 from lobenode.pipeline.anatomy import Lobe
 from lobenode.reports.report import Region
-
-PRIVATE_SCHEME = "99LOBENODE"
 
 _LUNG = Code("39607008", "SCT", "Lung")
 _UPPER = Code("45653009", "SCT", "Upper lobe of lung")
@@ -42,33 +38,16 @@ COLOURS = {
 }
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Measurement:
-    field: str
-    """Of Figures."""
-    name: Code
-    unit: Code
-    method: Code | None = None
-
-
-MEASUREMENTS = (
-    Measurement(
-        field="volume_ml",
-        name=Code("118565006", "SCT", "Volume"),
-        unit=Code("cm3", "UCUM", "cubic centimeter"),
-        method=Code("126030", "DCM", "Sum of segmented voxel method for volume"),
-    ),
-    Measurement(
-        field="mean_hu",
-        name=Code("112181", "DCM", "Mean Attenuation Coefficient"),
-        unit=Code("[hnsf'U]", "UCUM", "Hounsfield unit"),
-    ),
-    Measurement(
-        field="confidence",
-        name=Code("confidence", PRIVATE_SCHEME, "Mean label probability"),
-        unit=Code("1", "UCUM", "no units"),
-    ),
-)
+UNITS = {
+    "cm3": "cubic centimeter",
+    "L": "liter",
+    "mm": "millimeter",
+    "g": "gram",
+    "%": "percent",
+    "[hnsf'U]": "Hounsfield unit",
+    "{ratio}": "ratio",
+    "1": "no units",
+}
 
 
 def segment_of(lobe: Lobe) -> Segment:

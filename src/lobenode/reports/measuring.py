@@ -7,9 +7,10 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from lobenode.pipeline.anatomy import Lobe, Segmentation, Side
-from lobenode.reports.report import Figures, Region
+from lobenode.reports.figures import Figures
+from lobenode.reports.report import Region
 
-_LOWEST_HU = -1100  # what lies below is padding
+_LOWEST_HU = -1400  # below the undershoot of a sharp kernel
 _HIGHEST_HU = 3071
 _HU = np.arange(_LOWEST_HU, _HIGHEST_HU + 1)
 _BINS = len(Lobe) + 1
@@ -38,8 +39,23 @@ class Histograms:
     def figures(self, region: Region) -> Figures:
         if not (volume_ml := self.volume_ml(region)):
             return Figures()
-        mean_hu = float(np.average(_HU, weights=self._of(region)))
-        return Figures(volume_ml=round(volume_ml, 1), mean_hu=round(mean_hu, 1))
+        counts = self._of(region)
+        mean_hu = float(np.average(_HU, weights=counts))
+
+        def part(lowest_hu: int, highest_hu: int) -> float:
+            return float(counts[(lowest_hu <= _HU) & (highest_hu >= _HU)].sum() / counts.sum())
+
+        return Figures(
+            volume_ml=volume_ml,
+            mean_hu=mean_hu,
+            aerated_volume_ml=volume_ml * part(_LOWEST_HU, -101),
+            functional_volume_ml=volume_ml * part(-950, -500),
+            mass_g=volume_ml * (1 + mean_hu / 1000),
+            laa950_percent=100 * part(_LOWEST_HU, -951),
+            laa910_percent=100 * part(_LOWEST_HU, -911),
+            perc15_hu=float(_HU[np.searchsorted(counts.cumsum(), 0.15 * counts.sum())]),
+            haa_percent=100 * part(-600, -250),
+        )
 
     def _of(self, region: Region) -> NDArray[np.int64]:
         return np.asarray(self.counts[list(region.lobes)].sum(0))
@@ -47,6 +63,9 @@ class Histograms:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Hemithorax:
+    height_mm: float = 0
+    left_right_mm: tuple[float, float] = (0, 0)
+    """Where the lung begins and ends."""
     lung_cut_mm2: float = 0
     pleural_space_ml: float = 0
     pleural_space_cut_mm2: float = 0
@@ -54,9 +73,16 @@ class Hemithorax:
 
 def measure_sides(ct: sitk.Image, segmentation: Segmentation) -> dict[Side, Hemithorax]:
     lobes_cut_mm2 = cut_face_mm2(ct, segmentation.lobes)
+    axes = np.abs(np.reshape(ct.GetDirection(), (3, 3)))[[0, 2]].argmax(1).tolist()
+    present = _lobes_along_axes(sitk.GetArrayViewFromImage(segmentation.lobes))
     sides = {}
     for side in Side:
-        sides[side] = Hemithorax(lung_cut_mm2=float(lobes_cut_mm2[list(side.lobes)].sum()))
+        across, upwards = (_span_mm(present[axis], side, ct.GetSpacing()[axis]) for axis in axes)
+        sides[side] = Hemithorax(
+            height_mm=upwards[1] - upwards[0],
+            left_right_mm=across,
+            lung_cut_mm2=float(lobes_cut_mm2[list(side.lobes)].sum()),
+        )
         if (space := segmentation.pleural_spaces.get(side)) is not None:
             voxels = np.count_nonzero(sitk.GetArrayViewFromImage(space))
             sides[side] = replace(
@@ -83,6 +109,21 @@ def cut_face_mm2(ct: sitk.Image, lobes: sitk.Image) -> NDArray[np.float64]:
     rim_mm2 = spacing_mm[axial] * np.delete(spacing_mm, axial).mean()
     area += rim_mm2 * np.bincount(np.moveaxis(labels, axial, 0)[:, rim].ravel(), minlength=_BINS)
     return area
+
+
+def _lobes_along_axes(labels: NDArray[np.uint8]) -> list[NDArray[np.uint8]]:
+    """For x, y and z: which lobes each plane holds, as one bit per lobe."""
+    across, along_z = np.zeros(labels.shape[1:], np.uint8), np.zeros(len(labels), np.uint8)
+    for z, plane in enumerate(labels):
+        bits = np.uint8(1) << plane
+        across |= bits
+        along_z[z] = np.bitwise_or.reduce(bits, axis=None)
+    return [np.bitwise_or.reduce(across, 0), np.bitwise_or.reduce(across, 1), along_z]
+
+
+def _span_mm(present: NDArray[np.uint8], side: Side, spacing_mm: float) -> tuple[float, float]:
+    planes = np.flatnonzero(present & sum(1 << lobe for lobe in side.lobes))
+    return (planes[0] * spacing_mm, (planes[-1] + 1) * spacing_mm) if len(planes) else (0, 0)
 
 
 def _rim_of_field(slices: NDArray[np.int16]) -> NDArray[np.bool_]:

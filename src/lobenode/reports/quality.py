@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from lobenode.pipeline.anatomy import Segmentation, Side
+from lobenode.reports.figures import Figures
 from lobenode.reports.measuring import Hemithorax, Histograms
-from lobenode.reports.report import Figures, Finding, Quality, Region, Verdict
+from lobenode.reports.report import Finding, Region, Verdict
 
 # Measured on the training lobe maps: a cut face of this area, over the lung's volume to the
 # power 2/3, takes about 1 % off an apex or a base.
@@ -25,6 +26,8 @@ _PLEURAL_SPACE_ML = 50
 _FISSURE_SUPPORT = 0.4
 _CONFIDENCE = 0.85
 _THICK_MM = 3.5
+_THICK_FOR_DENSITY_MM = 1.0
+_NOISE_SENSITIVE = dict.fromkeys(("laa950_percent", "laa910_percent", "perc15_hu"))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,6 +35,8 @@ class Acquisition:
     thickness_mm: float
     lossy: bool = False
     expiratory: bool = False
+    contrast: bool = False
+    sharp_kernel: bool | None = None
 
 
 def assess(
@@ -39,7 +44,7 @@ def assess(
     segmentation: Segmentation,
     sides: Mapping[Side, Hemithorax],
     acquisition: Acquisition,
-) -> tuple[dict[str, Figures], Quality]:
+) -> tuple[dict[str, Figures], list[Finding]]:
     findings: list[Finding] = []
     regions = {region.value: Figures() for region in Region}
     for side, half in sides.items():
@@ -52,11 +57,14 @@ def assess(
             message = f"The scan cuts off the {side} lung. Its figures and the total are withheld."
             findings.append(Finding(code="lung_cut_off", verdict=Verdict.FAIL, message=message))
             continue
-        regions[Region.of(side)] = histograms.figures(Region.of(side))
+        regions[Region.of(side)] = histograms.figures(Region.of(side)).including(
+            height_mm=half.height_mm
+        )
         for lobe in side.lobes:
             if (figures := histograms.figures(Region.of(lobe))).volume_ml:
-                confidence = round(segmentation.confidence[lobe], 2)
-                regions[Region.of(lobe)] = figures.model_copy(update={"confidence": confidence})
+                regions[Region.of(lobe)] = figures.including(
+                    confidence=segmentation.confidence[lobe]
+                )
         findings += _lung_findings(side, histograms, segmentation)
         if half.pleural_space_ml > _PLEURAL_SPACE_ML:
             message = f"About {round(half.pleural_space_ml, -1):.0f} mL around the {side} lung is"
@@ -67,12 +75,17 @@ def assess(
             message = f"The scan cuts off the {side} pleural cavity. Its volume is withheld."
             findings.append(_review("cavity_cut_off", message))
         else:
-            regions[f"{side}_cavity"] = Figures(volume_ml=round(cavity_ml, 1))
+            regions[f"{side}_cavity"] = Figures(volume_ml=cavity_ml)
     if all(regions[Region.of(side)].volume_ml for side in Side):
-        regions[Region.LUNGS] = histograms.figures(Region.LUNGS)
+        ends_mm = [mm for half in sides.values() for mm in half.left_right_mm]
+        regions[Region.LUNGS] = histograms.figures(Region.LUNGS).including(
+            width_mm=max(ends_mm) - min(ends_mm)
+        )
+    if acquisition.sharp_kernel:
+        regions = {name: figures.including(**_NOISE_SENSITIVE) for name, figures in regions.items()}
     findings += _size_findings(regions)
     findings += _acquisition_findings(acquisition)
-    return regions, Quality(findings=tuple(findings))
+    return regions, findings
 
 
 def _is_cut(face_mm2: float, volume_ml: float) -> bool:
@@ -132,6 +145,23 @@ def _acquisition_findings(acquisition: Acquisition) -> Iterator[Finding]:
         yield _review("lossy", "The images were compressed with loss, which alters densities.")
     if acquisition.expiratory:
         yield _review("expiratory", "The series is described as expiratory, so volumes are low.")
+    if acquisition.contrast:
+        yield note("contrast", "Contrast medium was given: it raises densities and lowers LAA.")
+    if acquisition.sharp_kernel:
+        yield note("sharp_kernel", "The kernel is sharp, so LAA and Perc15 are withheld.")
+        return
+    if acquisition.sharp_kernel is None:
+        yield note("unknown_kernel", "The kernel is not known. If it is sharp, LAA reads too high.")
+    if acquisition.thickness_mm > _THICK_FOR_DENSITY_MM:
+        yield note(
+            "density_thickness",
+            "LAA and Perc15 are not comparable with those of slices of 1 mm or less.",
+        )
+
+
+def note(code: str, message: str) -> Finding:
+    """Marks some figures, but casts no doubt on the outline or the volumes."""
+    return Finding(code=code, verdict=Verdict.PASS, message=message)
 
 
 def _review(code: str, message: str) -> Finding:

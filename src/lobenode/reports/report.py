@@ -1,10 +1,13 @@
 """The one typed report from which the SR, the JSON and the terminal's table are made."""
 
+import datetime
 from enum import StrEnum
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
 from lobenode.pipeline.anatomy import Lobe, Side
+from lobenode.reports.figures import Figures
+from lobenode.reports.predicted_tlc import Sex
 
 NOTICE = "Automatic and unverified; not from a certified medical device."
 
@@ -62,14 +65,6 @@ class Value(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Figures(Value):
-    """None is a figure withheld, or a part that is absent."""
-
-    volume_ml: float | None = None
-    mean_hu: float | None = None
-    confidence: float | None = None
-
-
 class Finding(Value):
     code: str
     verdict: Verdict
@@ -84,6 +79,20 @@ class Quality(Value):
     def verdict(self) -> Verdict:
         verdicts = (finding.verdict for finding in self.findings)
         return max(verdicts, key=list(Verdict).index, default=Verdict.PASS)
+
+
+class Patient(Value):
+    id: str | None = None
+    sex: Sex | None = None
+    age_years: float | None = None
+    """At the time of the scan."""
+    height_cm: float | None = None
+    fev1_l: float | None = None
+
+
+class SourceStudy(Value):
+    uid: str | None = None
+    date: datetime.date | None = None
 
 
 class SourceSeries(Value):
@@ -105,6 +114,8 @@ class Report(Value):
     format_version: int = 1
     notice: str = NOTICE
     software: Software
+    patient: Patient
+    study: SourceStudy
     series: SourceSeries
     quality: Quality
     regions: dict[str, Figures]

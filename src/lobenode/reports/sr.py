@@ -12,7 +12,8 @@ from pydicom.sr.coding import Code
 from lobenode.dicom_io.derived import Derivation
 from lobenode.dicom_io.seg import Segment
 from lobenode.pipeline.anatomy import Lobe
-from lobenode.reports.coding import MEASUREMENTS, PRIVATE_SCHEME, SITES
+from lobenode.reports.coding import SITES, UNITS
+from lobenode.reports.figures import MEASUREMENTS, PRIVATE_SCHEME
 from lobenode.reports.report import Region, Report
 
 SERIES_NUMBER = 9002
@@ -86,11 +87,19 @@ def _group(report: Report, region: Region, tracking_uid: str) -> dict[str, Any]:
         "finding_sites": [sr.FindingSite(anatomy, laterality=laterality)],
         "algorithm_id": sr.AlgorithmIdentification(software.engine, software.weights),
         "measurements": [
-            sr.Measurement(item.name, value, item.unit, method=item.method)
-            for item in MEASUREMENTS
-            if (value := getattr(report.regions[region], item.field)) is not None
+            _measurement(name, value) for name, value in report.regions[region] if value is not None
         ],
         "qualitative_evaluations": [
             sr.QualitativeEvaluation(_VERDICT, Code(verdict.value, PRIVATE_SCHEME, verdict.title()))
         ],
     }
+
+
+def _measurement(name: str, value: float) -> sr.Measurement:
+    declared = MEASUREMENTS[name]
+    return sr.Measurement(
+        Code(declared.code, declared.scheme, declared.meaning),
+        value,
+        Code(declared.unit, "UCUM", UNITS[declared.unit]),
+        method=codes.DCM.SumOfSegmentedVoxelMethodForVolume if name == "volume_ml" else None,
+    )

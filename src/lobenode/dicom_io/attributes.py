@@ -1,0 +1,42 @@
+"""What a header says of the patient and the protocol, as far as it can be understood."""
+
+import re
+from datetime import date
+
+from pydicom import Dataset
+
+from lobenode.dicom_io.headers import text
+
+_SHARP = r"LUNG|BONE\w*|EDGE|[DEL]|Y[A-D]|[BIU][A-Z]?[5-9]\d\w?|FC(3\d|5\d|8\d)\w*"
+_SOFT = r"STANDARD|STD\+?|SOFT|[ABC]|[BI][A-Z]?[1-4]\d\w?|FC[01]\d\w*"
+_NO_CONTRAST = r"|NO|NONE|N|N/?A|0|NO CONTRAST|NATIVE?|WITHOUT"
+_YEARS = {"D": 1 / 365.25, "W": 7 / 365.25, "M": 1 / 12, "Y": 1}
+
+
+def date_of(header: Dataset, keyword: str) -> date | None:
+    try:
+        return date.fromisoformat(text(header, keyword).strip().replace(".", ""))
+    except ValueError:
+        return None
+
+
+def age_years(header: Dataset) -> float | None:
+    """The stated age comes first: de-identification often leaves it and falsifies the dates."""
+    if stated := re.fullmatch(r"(\d{1,3})([DWMY])", text(header, "PatientAge").strip()):
+        return round(int(stated[1]) * _YEARS[stated[2]], 1) or None
+    born, scanned = date_of(header, "PatientBirthDate"), date_of(header, "StudyDate")
+    if born and scanned and born.year > 1901 and born < scanned:
+        return round((scanned - born).days / 365.25, 1)
+    return None
+
+
+def has_sharp_kernel(header: Dataset) -> bool | None:
+    """None for a kernel that is not stated, or not known to us."""
+    kernel = text(header, "ConvolutionKernel").upper().split("\\")[0].split("/")[-1].strip()
+    if re.fullmatch(_SHARP, kernel):
+        return True
+    return False if re.fullmatch(_SOFT, kernel) else None
+
+
+def has_contrast(header: Dataset) -> bool:
+    return not re.fullmatch(_NO_CONTRAST, text(header, "ContrastBolusAgent").strip().upper())

@@ -1,0 +1,79 @@
+"""Every measurement, declared once: its key in the JSON, its DICOM code, unit and precision."""
+
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+
+PRIVATE_SCHEME = "99LOBENODE"
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    meaning: str
+    unit: str
+    """In UCUM."""
+    decimals: int
+    code: str
+    scheme: str = PRIVATE_SCHEME
+
+
+_HU = "[hnsf'U]"
+
+Figure = float | None
+
+
+class Figures(BaseModel):
+    """None is a figure that is withheld or does not apply, or a part that is absent."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    volume_ml: Annotated[Figure, Measurement("Volume", "cm3", 1, "118565006", "SCT")] = None
+    mean_hu: Annotated[
+        Figure, Measurement("Mean Attenuation Coefficient", _HU, 1, "112181", "DCM")
+    ] = None
+    share_percent: Annotated[Figure, Measurement("Share of both lungs", "%", 1, "share")] = None
+    aerated_volume_ml: Annotated[
+        Figure, Measurement("Volume below -100 HU", "cm3", 1, "aerated")
+    ] = None
+    functional_volume_ml: Annotated[
+        Figure, Measurement("Volume from -950 to -500 HU", "cm3", 1, "functional")
+    ] = None
+    mass_g: Annotated[Figure, Measurement("Mass", "g", 1, "118538004", "SCT")] = None
+    laa950_percent: Annotated[Figure, Measurement("Share below -950 HU", "%", 2, "laa950")] = None
+    laa910_percent: Annotated[Figure, Measurement("Share below -910 HU", "%", 2, "laa910")] = None
+    perc15_hu: Annotated[Figure, Measurement("15th percentile of density", _HU, 0, "perc15")] = None
+    haa_percent: Annotated[Figure, Measurement("Share from -600 to -250 HU", "%", 2, "haa")] = None
+    height_mm: Annotated[Figure, Measurement("Craniocaudal extent", "mm", 0, "height")] = None
+    width_mm: Annotated[Figure, Measurement("Left-right extent", "mm", 0, "width")] = None
+    confidence: Annotated[Figure, Measurement("Mean label probability", "1", 2, "confidence")] = (
+        None
+    )
+    predicted_tlc_gli_l: Annotated[
+        Figure, Measurement("Predicted TLC, GLI 2021", "L", 2, "ptlc-gli")
+    ] = None
+    tlc_lower_limit_gli_l: Annotated[
+        Figure, Measurement("Lower limit of normal TLC, GLI 2021", "L", 2, "lln-gli")
+    ] = None
+    predicted_tlc_ecsc_l: Annotated[
+        Figure, Measurement("Predicted TLC, ERS/ECSC 1993", "L", 2, "ptlc-ecsc")
+    ] = None
+    ct_to_predicted_tlc_ratio: Annotated[
+        Figure, Measurement("CT volume over predicted TLC, GLI 2021", "{ratio}", 2, "ct-ptlc")
+    ] = None
+    fev1_after_lobectomy_l: Annotated[
+        Figure, Measurement("Predicted FEV1 without this lobe", "L", 2, "ppofev1")
+    ] = None
+
+    @field_validator("*")
+    @classmethod
+    def _rounded(cls, value: Figure, info: ValidationInfo) -> Figure:
+        return value and round(value, MEASUREMENTS[str(info.field_name)].decimals)
+
+    def including(self, **figures: Figure) -> Self:
+        return self.model_validate(dict(self) | figures)
+
+
+MEASUREMENTS: dict[str, Measurement] = {
+    name: field.metadata[0] for name, field in Figures.model_fields.items()
+}
