@@ -17,7 +17,7 @@ from lobenode.pipeline.anatomy import Fissure, Lobe, Segmentation, Side
 from lobenode.pipeline.division import Division, divide
 from lobenode.pipeline.engine import EngineUnavailableError
 from lobenode.pipeline.inputs import ChestClass
-from lobenode.pipeline.masks import grown, heaviest_piece, positive
+from lobenode.pipeline.masks import grown, heaviest_piece, positive, specks
 from lobenode.pipeline.resampling import Box, Grid, bounding_box, regrid
 from lobenode.pipeline.unet import LAYOUTS, Network
 
@@ -26,6 +26,7 @@ _CLASSES = {
     Side.RIGHT: (ChestClass.RIGHT_LUNG, ChestClass.RIGHT_PLEURAL_SPACE),
 }
 _SMALLEST_ML = 10
+_SPECK_VOXELS = round(1000 * _SMALLEST_ML / inputs.FINE_MM**3)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -123,6 +124,7 @@ class LobePrior:
         shown = inputs.border_input(fine_hu, regrid(half.both_lungs, half.grid, fine))
         allowed = regrid(half.territory, half.grid, fine) > 0.5
         depth = self._networks["border"](shown)[0].sigmoid_().mul_(allowed).sub_(0.5)
+        depth.masked_fill_(specks(depth > 0, _SPECK_VOXELS), -0.5)
         if not (lung := depth > 0).any():
             return None
         fissure = self._networks["fissure"](inputs.fissure_input(fine_hu))[0].sigmoid_().mul_(lung)

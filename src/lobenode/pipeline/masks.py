@@ -23,5 +23,10 @@ def heaviest_piece(mask: Tensor, weights: Tensor) -> Tensor:
     return mask & (pieces == sums.argmax())
 
 
+def specks(mask: Tensor, fewer_than_voxels: int) -> Tensor:
+    kept = cc3d.dust(mask.cpu().numpy(), threshold=fewer_than_voxels, connectivity=26)
+    return mask & ~torch.from_numpy(kept).to(mask.device)
+
+
 def positive(field: Tensor) -> Tensor:
     return (field > 0).view(torch.uint8)
