@@ -66,3 +66,14 @@ def test_the_next_series_is_tried_when_the_best_one_cuts_the_lungs(tmp_path, ana
     results = analyse_study(paths, analysis)
     assert results.report.series.description == "Exp"
     assert "expiratory" in codes_of(results)
+
+
+@pytest.mark.parametrize("insert_hu", [-1000, -750])
+def test_a_phantom_with_lung_like_inserts_is_declined(analysis, insert_hu):
+    z, y, x = np.ogrid[-50:50, -90:90, -90:90]
+    inserts = ((abs(x) - 33) / 24) ** 2 + (y / 36) ** 2 + (z / 40) ** 2 < 1
+    hu = np.where(inserts, insert_hu, np.where(np.hypot(y, x) < 70, 0, -1000))
+    ct = sitk.GetImageFromArray(np.random.default_rng(0).normal(hu, 10).astype(np.int16))
+    ct.SetSpacing((2, 2, 2.5))
+    with pytest.raises(DeclinedError, match=r"No (trachea|lungs)"):
+        analyse_volume(ct, analysis)

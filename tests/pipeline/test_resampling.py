@@ -21,7 +21,8 @@ def ramp(grid):
 def test_a_point_stays_where_it_is(spacing_mm, target_mm, starts):
     old = Grid((30, 32, 34), spacing_mm)
     new = old.cropped(tuple(slice(start, start + 16) for start in starts)).at(target_mm)
-    assert torch.allclose(regrid(ramp(old), old, new), ramp(new), atol=0.25 * max(spacing_mm))
+    eighth_voxel = sum(slope * mm / 8 for slope, mm in enumerate(spacing_mm, 1))
+    assert torch.allclose(regrid(ramp(old), old, new), ramp(new), atol=eighth_voxel)
     assert old.box_of(new) == tuple(slice(start, start + 16) for start in starts)
 
 

@@ -59,7 +59,9 @@ def test_heights_and_widths_follow_the_patient(orientation):
     ct, labels = block(), np.zeros((24, 24, 32))
     labels[10:20, 5:10, 20:26], labels[4:10, 5:10, 18:22], labels[5:15, 5:10, 5:10] = 1, 2, 3
     ct, lobes = (sitk.DICOMOrient(image, orientation) for image in (ct, like(ct, labels)))
-    segmentation = Segmentation(lobes=lobes, pleural_spaces={}, fissure_support={}, confidence={})
+    segmentation = Segmentation(
+        lobes=lobes, pleural_spaces={}, fissure_support={}, confidence={}, airway_ml=0
+    )
     left, right = measure_sides(ct, segmentation).values()
     assert (left.height_mm, right.height_mm) == (40, 25)
     assert np.ptp(left.left_right_mm + right.left_right_mm) == 21 * 1.5

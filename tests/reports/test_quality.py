@@ -12,6 +12,7 @@ SOUND = Segmentation(
     lobes=None,
     fissure_support=dict.fromkeys(Fissure, 0.9),
     pleural_spaces={},
+    airway_ml=40,
     confidence=dict.fromkeys(Lobe, 0.97),
 )
 THIN = Acquisition(thickness_mm=1, sharp_kernel=False)

@@ -37,6 +37,7 @@ from lobenode.reports.sizing import with_size_figures
 from lobenode.reports.sr import build_sr
 
 _LEAST_AERATED_ML = 30
+_LEAST_AIRWAY_SHARE = 0.001  # a tenth of the usual
 _MOST_SERIES_TRIED = 3
 _IDENTITY = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber")
 
@@ -143,6 +144,11 @@ def _analyse(
     regions, findings = assess(
         histograms, segmentation, measure_sides(ct, segmentation), acquisition
     )
+    measured = any(figures.volume_ml for figures in regions.values())
+    if measured and segmentation.airway_ml < _LEAST_AIRWAY_SHARE * lungs_ml:
+        raise DeclinedError(
+            "No trachea was found, so what looks like lung is not taken for a chest."
+        )
     regions, problems = with_size_figures(regions, request.patient)
     findings += [note("no_predicted_tlc", problem) for problem in problems]
     software = Software(version=__version__, engine=engine.name, weights=engine.version)

@@ -1,5 +1,6 @@
 """The `lobenode` command. Each command imports what it needs, so that the light ones are quick."""
 
+import gc
 import json
 import signal
 import sys
@@ -70,6 +71,7 @@ def main(
 ) -> None:
     """Segments the lung lobes in chest CT and reports their volumes. Not a medical device."""
     logs.quiet_libraries()
+    gc.set_threshold(200_000)  # DICOM objects come by the million, and torch makes each scan slow
 
 
 @app.command()

@@ -52,3 +52,6 @@ class Segmentation:
 
     confidence: Mapping[Lobe, float]
     """The mean probability that the networks give a lobe's voxels of belonging to it."""
+
+    airway_ml: float
+    """A rough volume of the trachea and main bronchi: evidence that this is a chest."""

@@ -43,7 +43,7 @@ class _Hemithorax:
 
     def box_in(self, source: Grid, probability: Tensor) -> Box | None:
         found = self.territory & (probability > 0.5)
-        if int(found.sum()) * math.prod(self.grid.spacing_mm) < 1000 * _SMALLEST_ML:
+        if _volume_ml(found, self.grid) < _SMALLEST_ML:
             return None
         return source.box_of(self.grid.cropped(bounding_box(found, 3)))
 
@@ -76,7 +76,10 @@ class LobePrior:
         lobes = torch.zeros(source.shape, dtype=torch.uint8, device=self._device)
         support: dict[Fissure, float] = {}
         confidence: dict[Lobe, float] = {}
-        halves = self._hemithoraces(hu, source)
+        coarse = source.at(inputs.CHEST_MM)
+        shown = inputs.chest_input(regrid(hu, source, coarse, before=_clamped))
+        classes = self._networks["chest"](shown).softmax(0)
+        halves = _hemithoraces(classes, coarse)
         for half in halves:
             if (box := half.box_in(source, half.lung)) is None:
                 continue
@@ -93,30 +96,8 @@ class LobePrior:
             },
             fissure_support=support,
             confidence=confidence,
+            airway_ml=_volume_ml(classes[ChestClass.AIRWAY] > 0.5, coarse),
         )
-
-    def _hemithoraces(self, hu: Tensor, source: Grid) -> list[_Hemithorax]:
-        grid = source.at(inputs.CHEST_MM)
-        shown = inputs.chest_input(regrid(hu, source, grid, before=_clamped))
-        classes = self._networks["chest"](shown).softmax(0)
-        cavity = {side: classes[lung] + classes[space] for side, (lung, space) in _CLASSES.items()}
-        both_lungs = classes[ChestClass.LEFT_LUNG] + classes[ChestClass.RIGHT_LUNG]
-        halves = []
-        for side, other in zip(Side, reversed(Side), strict=True):
-            lung, space = (classes[index] for index in _CLASSES[side])
-            # Grown before the strays go, so that a lung which disease has cut in two stays whole.
-            around = grown(cavity[side] > 0.5, 2) & (cavity[side] >= cavity[other])
-            halves.append(
-                _Hemithorax(
-                    side=side,
-                    grid=grid,
-                    territory=heaviest_piece(around, lung + 0.1 * space),
-                    lung=lung,
-                    pleural_space=space,
-                    both_lungs=both_lungs,
-                )
-            )
-        return halves
 
     def _lobes(self, hu: Tensor, window: Grid, half: _Hemithorax) -> tuple[Tensor, Division] | None:
         fine = window.at(inputs.FINE_MM)
@@ -132,6 +113,27 @@ class LobePrior:
         return division.draw(window).mul_(regrid(depth, fine, window, after=positive)), division
 
 
+def _hemithoraces(classes: Tensor, grid: Grid) -> list[_Hemithorax]:
+    cavity = {side: classes[lung] + classes[space] for side, (lung, space) in _CLASSES.items()}
+    both_lungs = classes[ChestClass.LEFT_LUNG] + classes[ChestClass.RIGHT_LUNG]
+    halves = []
+    for side, other in zip(Side, reversed(Side), strict=True):
+        lung, space = (classes[index] for index in _CLASSES[side])
+        # Grown before the strays go, so that a lung which disease has cut in two stays whole.
+        around = grown(cavity[side] > 0.5, 2) & (cavity[side] >= cavity[other])
+        halves.append(
+            _Hemithorax(
+                side=side,
+                grid=grid,
+                territory=heaviest_piece(around, lung + 0.1 * space),
+                lung=lung,
+                pleural_space=space,
+                both_lungs=both_lungs,
+            )
+        )
+    return halves
+
+
 def _pleural_space(half: _Hemithorax, source: Grid, lobes: Tensor) -> Tensor | None:
     """The rest of the cavity, where that is more than a difference about the lung's border."""
     if (box := half.box_in(source, half.pleural_space)) is None:
@@ -141,6 +143,10 @@ def _pleural_space(half: _Hemithorax, source: Grid, lobes: Tensor) -> Tensor | N
     mask = torch.zeros_like(lobes)
     mask[box] = regrid(inside, half.grid, source.cropped(box), after=positive) * (lobes[box] == 0)
     return mask
+
+
+def _volume_ml(mask: Tensor, grid: Grid) -> float:
+    return int(mask.sum()) * math.prod(grid.spacing_mm) / 1000
 
 
 def _image(labels: Tensor, upright: sitk.Image, ct: sitk.Image) -> sitk.Image:

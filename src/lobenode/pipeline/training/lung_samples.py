@@ -56,7 +56,7 @@ class ChestSamples:
                 _signed(chest.labels, ChestClass.AIRWAY, UNSURE),
             ]
             box = bounding_box(chest.lungs if chest.lungs.any() else chest.hu > -500)
-            centre = torch.tensor([span.start + span.stop for span in box]) / 2
+            centre = torch.tensor([(s.start + s.stop) / 2 for s in box], device=chest.hu.device)
             stored = torch.stack([resize(channel, shape) for channel in channels])
             self._chests.append((stored, centre * FINE_MM / _STORED_MM))
 
