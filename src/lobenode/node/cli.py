@@ -67,7 +67,9 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def main(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version)] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print it and exit.")
+    ] = False,
 ) -> None:
     """Segments the lung lobes in chest CT and reports their volumes. Not a medical device."""
     logs.quiet_libraries()
