@@ -82,6 +82,7 @@ def test_a_truncated_slice_is_named(tmp_path):
         voxels(paths)
 
 
+@pytest.mark.filterwarnings("ignore")
 @given(start=st.integers(128, 900), damage=st.binary(min_size=1, max_size=6))
 def test_a_damaged_header_ends_in_a_volume_or_a_refusal(tmp_path_factory, start, damage):
     paths = write_block(tmp_path_factory.mktemp("ct"))
@@ -93,3 +94,18 @@ def test_a_damaged_header_ends_in_a_volume_or_a_refusal(tmp_path_factory, start,
     except DeclinedError as error:
         outcome = str(error)
     assert outcome == (32, 24) or outcome.endswith(".")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("sound", "damaged", "reason"),
+    [
+        (b"\x10\x00\x20\x00LO", b"\x10\x00\x20\x00ZZ", "PatientID is damaged"),
+        (b"1.2.840.10008.1.2.1\x00", b"1.2.840\\10008.1.2.1\x00", "cannot be decoded"),
+    ],
+)
+def test_a_damaged_element_is_declined(tmp_path, sound, damaged, reason):
+    paths = write_block(tmp_path)
+    paths[0].write_bytes(paths[0].read_bytes().replace(sound, damaged))
+    with pytest.raises(DeclinedError, match=reason):
+        read_volume(rank_series(read_series(paths), Patterns())[0].stack)

@@ -29,7 +29,10 @@ class Series:
 
 def text(header: Dataset, keyword: str) -> str:
     """An attribute as DICOM writes it; empty when absent."""
-    value = header.get(keyword)
+    try:
+        value = header.get(keyword)
+    except Exception as error:  # pydicom parses an element only now, and may raise anything
+        raise DeclinedError(f"A file's {keyword} is damaged. Resend the study.") from error
     if isinstance(value, MultiValue):
         return "\\".join(map(str, value))
     return "" if value is None else str(value)

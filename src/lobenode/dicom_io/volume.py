@@ -23,7 +23,7 @@ def read_volume(stack: Stack) -> sitk.Image:
         except OSError:
             raise
         except Exception as error:  # each decoder has errors of its own
-            syntax = instance.header.file_meta.get("TransferSyntaxUID")
+            syntax = uid.UID(text(instance.header.file_meta, "TransferSyntaxUID"))
             z_mm = numbers(instance.header, "ImagePositionPatient", 3)[2]
             raise DeclinedError(
                 f"The pixels of the slice at z = {z_mm:.1f} mm cannot be decoded"
@@ -40,7 +40,7 @@ def read_volume(stack: Stack) -> sitk.Image:
 def is_lossy(stack: Stack) -> bool:
     return any(
         text(item.header, "LossyImageCompression") == "01"
-        or item.header.file_meta.get("TransferSyntaxUID") in _LOSSY
+        or text(item.header.file_meta, "TransferSyntaxUID") in _LOSSY
         for item in stack.slices
     )
 
