@@ -26,8 +26,12 @@ def age_years(header: Dataset) -> float | None:
         return round(int(stated[1]) * _YEARS[stated[2]], 1) or None
     born, scanned = date_of(header, "PatientBirthDate"), date_of(header, "StudyDate")
     if born and scanned and born.year > 1901 and born < scanned:
-        return round((scanned - born).days / 365.25, 1)
+        return years_between(born, scanned)
     return None
+
+
+def years_between(born: date, day: date) -> float:
+    return round((day - born).days / 365.25, 1)
 
 
 def has_sharp_kernel(header: Dataset) -> bool | None:

@@ -5,12 +5,10 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pydicom import uid
-
 from lobenode.dicom_io.attributes import has_contrast, has_sharp_kernel
 from lobenode.dicom_io.headers import Series, text
 from lobenode.dicom_io.refusal import DeclinedError
-from lobenode.dicom_io.stack import MULTI_FRAME_CT, Stack, build_stack, image_type
+from lobenode.dicom_io.stack import CT_CLASSES, Stack, build_stack, image_type
 
 PREFER = (
     "lungs?|chest|thora\\w*|tora\\w*|pulm\\w*|lunge\\w*|poumons?|polmon\\w*|pluca",
@@ -65,7 +63,7 @@ class Candidate:
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
     """Matches whole words only: "exp" must not find "EXPERIMENTAL", nor "dose" "iDose"."""
-    re.compile(pattern)
+    re.compile(pattern)  # alone first: the brackets around it could balance a stray one
     return re.compile(rf"(?<![^\W\d])(?:{_fold(pattern)})(?![^\W\d])", re.IGNORECASE)
 
 
@@ -131,8 +129,7 @@ def _judge(series: Series, patterns: Patterns) -> Candidate:
 
 
 def _is_ct(series: Series) -> bool:
-    classes = (uid.CTImageStorage, *MULTI_FRAME_CT)
-    return any(item.header.SOPClassUID in classes for item in series.instances)
+    return any(item.header.SOPClassUID in CT_CLASSES for item in series.instances)
 
 
 def _fold(words: str) -> str:

@@ -2,6 +2,7 @@
 
 import filecmp
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,8 @@ from lobenode.dicom_io.refusal import (
     require_usable_grid,
 )
 
-MULTI_FRAME_CT = (uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
+_MULTI_FRAME_CT = (uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
+CT_CLASSES = (uid.CTImageStorage, *_MULTI_FRAME_CT)
 
 _PROJECTIONS = {"LOCALIZER", "MIP", "MINIP", "MIN IP", "MIN_IP", "CT_SOM5 MIP", "PROJECTION IMAGE"}
 _HOUNSFIELD = {"", "HU", "US"}  # US, "unspecified", is what some scanners write for HU
@@ -37,6 +39,11 @@ class Stack:
     @property
     def length_mm(self) -> float:
         return self.size[2] * self.spacing_mm[2]
+
+
+def image_axes(direction: Sequence[float]) -> list[int]:
+    """Which of an image's x, y and z runs left-right, which front-back and which foot-head."""
+    return [int(axis) for axis in np.abs(np.reshape(direction, (3, 3))).argmax(1)]
 
 
 def image_type(header: Dataset) -> set[str]:
@@ -100,7 +107,7 @@ def _ct_slices(series: Series) -> list[Instance]:
     images = [item for item in series.instances if item.header.SOPClassUID == uid.CTImageStorage]
     if not images:
         sop_class = uid.UID(series.text("SOPClassUID"))
-        if sop_class in MULTI_FRAME_CT:
+        if sop_class in _MULTI_FRAME_CT:
             raise DeclinedError("Multi-frame CT is not supported. Send it as single slices.")
         raise DeclinedError(f"Not CT images: {sop_class.name}.")
     slices = [item for item in images if not image_type(item.header) & _PROJECTIONS]

@@ -14,7 +14,7 @@ from lobenode.dicom_io.headers import read_series, text
 from lobenode.dicom_io.refusal import DeclinedError
 from lobenode.dicom_io.seg import build_seg
 from lobenode.dicom_io.selection import EXPIRATORY, Candidate, Patterns, find_word, rank_series
-from lobenode.dicom_io.stack import Stack
+from lobenode.dicom_io.stack import Stack, image_axes
 from lobenode.dicom_io.volume import is_lossy, read_volume
 from lobenode.pipeline.anatomy import Lobe
 from lobenode.pipeline.engine import Engine
@@ -87,7 +87,7 @@ def analyse_study(paths: Sequence[Path], request: Request) -> Results:
 
 
 def analyse_volume(ct: sitk.Image, request: Request) -> Results:
-    axial = max(range(3), key=lambda axis: abs(ct.GetDirection()[6 + axis]))
+    axial = image_axes(ct.GetDirection())[2]
     thickness_mm = round(ct.GetSpacing()[axial], 3)
     series = SourceSeries(slices=ct.GetSize()[axial], thickness_mm=thickness_mm)
     return _analyse(ct, SourceStudy(), series, Acquisition(thickness_mm=thickness_mm), request)

@@ -9,7 +9,7 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from lobenode.dicom_io.headers import text
 from lobenode.dicom_io.sending import tune_socket
-from lobenode.dicom_io.stack import MULTI_FRAME_CT
+from lobenode.dicom_io.stack import CT_CLASSES
 from lobenode.node.config import ConfigError, ListenerConfig
 from lobenode.node.database import Instance, Sessions, Study, now
 from lobenode.node.spool import Spool
@@ -21,7 +21,6 @@ _OUT_OF_RESOURCES = 0xA700
 _CANNOT_UNDERSTAND = 0xC000
 _IDLE_SECONDS = 120
 _MAX_PDU_BYTES = 2**20
-_CT = (uid.CTImageStorage, *MULTI_FRAME_CT)
 _LOSSLESS = (
     *uid.UncompressedTransferSyntaxes,
     uid.RLELossless,
@@ -76,8 +75,7 @@ class Listener:
         except Exception:  # pydicom raises errors of many kinds on damaged data
             log.warning("Refused an object that cannot be parsed.")
             return _CANNOT_UNDERSTAND
-        is_ct = sop_class_uid in _CT
-        if is_ct and not study_uid:
+        if sop_class_uid in CT_CLASSES and not study_uid:
             log.warning("Refused a CT image without a StudyInstanceUID.")
             return _CANNOT_UNDERSTAND
         try:
@@ -99,7 +97,7 @@ class Listener:
             key = {"study_id": study.id, "sop_instance_uid": sop_instance_uid}
             instance = session.scalar(sa.select(Instance).filter_by(**key)) or Instance(**key)
             # Other objects, our own results routed back among them, start nothing.
-            if sop_class_uid in _CT and instance.path != path:
+            if sop_class_uid in CT_CLASSES and instance.path != path:
                 study.needs_job = True
             instance.sop_class_uid, instance.path = sop_class_uid, path
             study.last_arrival = now()

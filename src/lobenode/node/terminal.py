@@ -8,10 +8,11 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from lobenode.reports.report import Region, Report
+
 if TYPE_CHECKING:
     from lobenode.dicom_io.selection import Candidate
     from lobenode.node.status import Status
-    from lobenode.reports.report import Report
 
 
 def say(message: str, *, error: bool = False) -> None:
@@ -37,9 +38,7 @@ def progress() -> Iterator[Callable[[str], None]]:
     yield show
 
 
-def show_report(report: "Report") -> None:
-    from lobenode.reports.report import Region
-
+def show_report(report: Report) -> None:
     columns = {
         "volume_ml": ("Volume, mL", 0),
         "share_percent": ("Share, %", 1),

@@ -7,7 +7,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from lobenode.dicom_io.refusal import DeclinedError, require_usable_grid
-from lobenode.dicom_io.stack import require_upright
+from lobenode.dicom_io.stack import image_axes, require_upright
 from lobenode.node.analysis import Results
 
 
@@ -54,9 +54,8 @@ def _require_placed_volume(reader: sitk.ImageFileReader) -> None:
             "The file does not state its orientation, so left cannot be told from right. "
             "Convert it from DICOM again, or give the DICOM files."
         )
-    axes = np.reshape(reader.GetDirection(), (3, 3))
-    require_upright(axes)
-    order = np.abs(axes).argmax(1)
+    require_upright(np.reshape(reader.GetDirection(), (3, 3)))
+    order = image_axes(reader.GetDirection())
     require_usable_grid(
         [reader.GetSize()[axis] for axis in order], [reader.GetSpacing()[axis] for axis in order]
     )

@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from lobenode.dicom_io.attributes import years_between
 from lobenode.node import typed_values
 from lobenode.node.config import ConfigError
 from lobenode.reports.matching import Person
@@ -85,7 +86,11 @@ def _person(
         ("graft", "operations", typed_values.operations),
         ("scan", "report", find_report),
         # An age on a list grows stale, so the birth date wins.
-        ("birth date", "age_years", lambda text: _age(typed_values.birth_date(text), today))
+        (
+            "birth date",
+            "age_years",
+            lambda text: years_between(typed_values.birth_date(text), today),
+        )
         if "birth date" in cells
         else ("age", "age_years", typed_values.age_years),
     ):
@@ -99,10 +104,6 @@ def _person(
         values["warnings"] = (f"The scan is of patient ID {scanned_id}. Check that it is theirs.",)
     problem = f"Row {row}: {' '.join(problems)}" if problems else None
     return Person(id=cells.get("id", f"Row {row}"), problem=problem, **values)
-
-
-def _age(born: date, today: date) -> float:
-    return round((today - born).days / 365.25, 1)
 
 
 def _readings(path: Path) -> Iterator[Rows]:

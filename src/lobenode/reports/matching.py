@@ -185,7 +185,7 @@ def _candidate(donor: Person, donor_l: float, recipient: Person, criteria: Crite
 
     chests, warnings = set(), list(sizing.warnings)
     for side in Side:
-        if (cavity_ml := _ct_ml(recipient, [Region(f"{side}_cavity")])) is None:
+        if (cavity_ml := _ct_ml(recipient, [Region.cavity(side)])) is None:
             continue
         part = cavity_ml / (1000 * recipient_l * _share(side.lobes))
         if not criteria.small_chest_below <= part <= criteria.large_chest_above:
@@ -205,7 +205,7 @@ def _candidate(donor: Person, donor_l: float, recipient: Person, criteria: Crite
         graft_ml = 1000 * donor_l * _share(lobes)
         replaced = sum(_share(side.lobes) for side in operation.sides)
         graft_ratio = round(graft_ml / (1000 * recipient_l * replaced), 2)
-        cavity_ml = _ct_ml(recipient, [Region(f"{side}_cavity") for side in operation.sides])
+        cavity_ml = _ct_ml(recipient, [Region.cavity(side) for side in operation.sides])
         graft_ct_ml = _ct_ml(donor, [Region.of(lobe) for lobe in lobes])
         grafts.append(
             Graft(

@@ -6,6 +6,7 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 
+from lobenode.dicom_io.stack import image_axes
 from lobenode.pipeline.anatomy import Lobe, Segmentation, Side
 from lobenode.reports.figures import Figures
 from lobenode.reports.report import Region
@@ -73,7 +74,7 @@ class Hemithorax:
 
 def measure_sides(ct: sitk.Image, segmentation: Segmentation) -> dict[Side, Hemithorax]:
     lobes_cut_mm2 = cut_face_mm2(ct, segmentation.lobes)
-    axes = np.abs(np.reshape(ct.GetDirection(), (3, 3)))[[0, 2]].argmax(1).tolist()
+    axes = image_axes(ct.GetDirection())[::2]
     present = _lobes_along_axes(sitk.GetArrayViewFromImage(segmentation.lobes))
     sides = {}
     for side in Side:
@@ -97,7 +98,7 @@ def cut_face_mm2(ct: sitk.Image, lobes: sitk.Image) -> NDArray[np.float64]:
     """The area over which each label meets an end of the scan or the edge of the field of view."""
     hu, labels = sitk.GetArrayViewFromImage(ct), sitk.GetArrayViewFromImage(lobes)
     spacing_mm = np.array(ct.GetSpacing()[::-1])
-    axial = int(np.abs(ct.GetDirection()[6:][::-1]).argmax())
+    axial = 2 - image_axes(ct.GetDirection())[2]  # arrays are z, y, x
     area = np.zeros(_BINS)
     for axis in range(3):
         face_mm2 = spacing_mm.prod() / spacing_mm[axis]

@@ -75,7 +75,7 @@ def assess(
             message = f"The scan cuts off the {side} pleural cavity. Its volume is withheld."
             findings.append(_review("cavity_cut_off", message))
         else:
-            regions[f"{side}_cavity"] = Figures(volume_ml=cavity_ml)
+            regions[Region.cavity(side)] = Figures(volume_ml=cavity_ml)
     if all(regions[Region.of(side)].volume_ml for side in Side):
         ends_mm = [mm for half in sides.values() for mm in half.left_right_mm]
         regions[Region.LUNGS] = histograms.figures(Region.LUNGS).including(

@@ -28,6 +28,10 @@ class Region(StrEnum):
     def of(cls, part: Lobe | Side) -> "Region":
         return cls[part.name if isinstance(part, Lobe) else f"{part.name}_LUNG"]
 
+    @classmethod
+    def cavity(cls, side: Side) -> "Region":
+        return cls[f"{side.name}_CAVITY"]
+
     @property
     def lobes(self) -> tuple[Lobe, ...]:
         return tuple(
