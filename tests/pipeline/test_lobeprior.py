@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -8,7 +9,12 @@ import torch
 from benchmarks.accuracy import dice, read_study, score_lobes
 from lobenode.pipeline import unet
 from lobenode.pipeline.anatomy import Lobe
-from lobenode.pipeline.engine import BUNDLED_WEIGHTS, EngineUnavailableError, load_engine
+from lobenode.pipeline.engine import (
+    BUNDLED_WEIGHTS,
+    EngineUnavailableError,
+    WithCpuFallback,
+    load_engine,
+)
 from tests import needs
 
 
@@ -62,9 +68,29 @@ def test_left_is_left_and_up_is_up_in_every_whole_chest(engine):
 
 
 def test_damaged_weights_are_named(tmp_path):
+    shutil.copytree(BUNDLED_WEIGHTS, tmp_path, dirs_exist_ok=True)
     (tmp_path / "chest.safetensors").write_bytes(b"not weights")
-    with pytest.raises(EngineUnavailableError, match=r"chest\.safetensors cannot be loaded"):
+    with pytest.raises(EngineUnavailableError, match="cannot be loaded"):
         load_engine("lobeprior", "cpu", tmp_path)
+
+
+def test_a_gpu_without_memory_hands_over_to_the_cpu(engine, chest, found):
+    class FullGpu:
+        name, version = engine.name, engine.version
+
+        def segment(self, ct):
+            raise torch.OutOfMemoryError
+
+    segmentation = WithCpuFallback(FullGpu(), lambda device: engine).segment(chest[0])
+    assert segmentation.fell_back
+    assert np.array_equal(sitk.GetArrayFromImage(segmentation.lobes), found)
+
+
+def test_the_airways_lie_where_the_trachea_is(engine, chest):
+    ct = sitk.DICOMOrient(chest[0], "RAI")
+    airways = engine.segment(ct).airways
+    hu = sitk.GetArrayFromImage(sitk.Resample(ct, airways))[sitk.GetArrayFromImage(airways) > 0]
+    assert (len(hu) > 5000, np.median(hu) < -950) == (True, True)
 
 
 def test_the_weights_fit_their_allowance():

@@ -1,7 +1,10 @@
 import pytest
 import torch
 
-from lobenode.pipeline.unet import LAYOUTS, UNet
+from lobenode.pipeline.design import Design, Part
+from lobenode.pipeline.unet import UNet
+
+LAYOUTS = Design(parts=frozenset(Part)).layouts
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
@@ -13,5 +16,5 @@ def test_fusing_the_normalisation_changes_nothing_at_any_size(name):
         network(3 * batch + 1)
         expected = network.eval()(batch)
         network.fuse_normalisation()
-        assert expected.shape == (2, layout.outputs, 19, 22, 17)
+        assert expected.shape == (2, sum(layout.outputs), 19, 22, 17)
         assert torch.allclose(network(batch), expected, atol=1e-4)

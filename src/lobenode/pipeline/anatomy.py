@@ -1,7 +1,7 @@
 """Sides, lobes and what an engine returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import TYPE_CHECKING
 
@@ -38,20 +38,32 @@ class Fissure(StrEnum):
     RIGHT_OBLIQUE = "right oblique"
     RIGHT_HORIZONTAL = "right horizontal"
 
+    @property
+    def side(self) -> Side:
+        return Side(self.split()[0])
+
+    @property
+    def lobes(self) -> tuple[Lobe, ...]:
+        """Those that it borders."""
+        return self.side.lobes[:2] if self is Fissure.RIGHT_HORIZONTAL else self.side.lobes
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Segmentation:
     lobes: "sitk.Image"
     """uint8 Lobe values, on the grid of the CT."""
 
-    fissure_support: Mapping[Fissure, float]
+    pleural_spaces: Mapping[Side, "sitk.Image"] | None = None
+    """Masks of the effusion or pneumothorax, for each side that has one, on part of that grid."""
+
+    airways: "sitk.Image | None" = None
+    """A mask of the trachea and main bronchi, on a grid of its own."""
+
+    fissure_support: Mapping[Fissure, float] = field(default_factory=dict)
     """The share of each lobe border that lies on a fissure seen in the image."""
 
-    pleural_spaces: Mapping[Side, "sitk.Image"]
-    """Masks of the effusion or pneumothorax, for each side that has one."""
-
-    confidence: Mapping[Lobe, float]
+    confidence: Mapping[Lobe, float] = field(default_factory=dict)
     """The mean probability that the networks give a lobe's voxels of belonging to it."""
 
-    airway_ml: float
-    """A rough volume of the trachea and main bronchi: evidence that this is a chest."""
+    fell_back: bool = False
+    """The GPU ran out of memory, and the CPU did the work."""

@@ -1,7 +1,10 @@
 """What an engine is, and how to get one. Importing this does not import torch."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol, get_args
 
 from lobenode.pipeline.anatomy import Segmentation
 
@@ -10,6 +13,7 @@ if TYPE_CHECKING:
     import torch
 
 EngineName = Literal["lobeprior"]
+ENGINE_NAMES = get_args(EngineName)
 DeviceName = Literal["auto", "cpu", "cuda"]
 
 BUNDLED_WEIGHTS = Path(__file__).with_name("weights")
@@ -31,7 +35,25 @@ class Engine(Protocol):
 def load_engine(name: EngineName, device: DeviceName, weights: Path | None = None) -> Engine:
     from lobenode.pipeline.lobeprior import LobePrior
 
-    return {"lobeprior": LobePrior}[name](weights or BUNDLED_WEIGHTS, find_device(device))
+    make = partial({"lobeprior": LobePrior}[name], weights or BUNDLED_WEIGHTS)
+    found = find_device(device)
+    return make(found) if found.type == "cpu" else WithCpuFallback(make(found), make)
+
+
+class WithCpuFallback:
+    def __init__(self, engine: Engine, make: Callable[["torch.device"], Engine]) -> None:
+        self.name, self.version = engine.name, engine.version
+        self._engine, self._make = engine, make
+
+    def segment(self, ct: "sitk.Image") -> Segmentation:
+        import torch
+
+        try:
+            return self._engine.segment(ct)
+        except torch.OutOfMemoryError:
+            pass  # leaving the handler first frees what the traceback holds
+        torch.cuda.empty_cache()
+        return replace(self._make(torch.device("cpu")).segment(ct), fell_back=True)
 
 
 def find_device(name: DeviceName) -> "torch.device":

@@ -1,7 +1,6 @@
-"""The default engine: finds each lung, then its border and fissures, then its lobes."""
+"""The default engine: finds each lung, then its fissures, lobes and border."""
 
 import hashlib
-import math
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,39 +12,25 @@ from safetensors.torch import load
 from torch import Tensor
 
 from lobenode.pipeline import inputs
-from lobenode.pipeline.anatomy import Fissure, Lobe, Segmentation, Side
-from lobenode.pipeline.division import Division, divide
+from lobenode.pipeline.anatomy import Fissure, Lobe, Segmentation
+from lobenode.pipeline.design import Design, Part
+from lobenode.pipeline.division import Division, divide, lobe_grid
 from lobenode.pipeline.engine import EngineUnavailableError
-from lobenode.pipeline.inputs import ChestClass
-from lobenode.pipeline.masks import grown, heaviest_piece, positive, specks
-from lobenode.pipeline.resampling import Box, Grid, bounding_box, regrid
-from lobenode.pipeline.unet import LAYOUTS, Network
-
-_CLASSES = {
-    Side.LEFT: (ChestClass.LEFT_LUNG, ChestClass.LEFT_PLEURAL_SPACE),
-    Side.RIGHT: (ChestClass.RIGHT_LUNG, ChestClass.RIGHT_PLEURAL_SPACE),
-}
-_SMALLEST_ML = 10
-_SPECK_VOXELS = round(1000 * _SMALLEST_ML / inputs.FINE_MM**3)
+from lobenode.pipeline.hemithorax import SMALLEST_ML, Hemithorax, find_hemithoraces
+from lobenode.pipeline.masks import positive, specks
+from lobenode.pipeline.prior import warped_prior
+from lobenode.pipeline.resampling import Box, Grid, regrid
+from lobenode.pipeline.unet import Network
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _Hemithorax:
-    """What the chest network found on one side, on its coarse grid."""
-
-    side: Side
-    grid: Grid
-    territory: Tensor
-    """The lung and pleural space with a rim around them, free of strays."""
-    lung: Tensor
-    pleural_space: Tensor
-    both_lungs: Tensor
-
-    def box_in(self, source: Grid, probability: Tensor) -> Box | None:
-        found = self.territory & (probability > 0.5)
-        if _volume_ml(found, self.grid) < _SMALLEST_ML:
-            return None
-        return source.box_of(self.grid.cropped(bounding_box(found, 3)))
+class _Lung:
+    depth: Tensor
+    """On the fine grid, positive inside the lung."""
+    airway: Tensor
+    division: Division
+    fissure_support: dict[Fissure, float]
+    confidence: dict[Lobe, float]
 
 
 class LobePrior:
@@ -53,19 +38,25 @@ class LobePrior:
 
     def __init__(self, weights: Path, device: torch.device) -> None:
         self._device = device
-        self._networks = {}
         digest = hashlib.sha256()
-        for name in LAYOUTS:
-            path = weights / f"{name}.safetensors"
-            try:
-                content = path.read_bytes()
-                self._networks[name] = Network(name, load(content), device)
-            except (OSError, SafetensorError, RuntimeError) as error:
-                raise EngineUnavailableError(
-                    f"{path} cannot be loaded ({error}). Reinstall lobenode, or name a folder "
-                    "that `lobenode train` has finished."
-                ) from error
+
+        def state(name: str) -> dict[str, Tensor]:
+            content = (weights / f"{name}.safetensors").read_bytes()
             digest.update(content)
+            return load(content)
+
+        try:
+            self._design = Design.read(weights)
+            self._networks = {
+                name: Network(layout, state(name), device)
+                for name, layout in self._design.layouts.items()
+            }
+            self._templates = state("prior") if Part.PRIOR in self._design.parts else None
+        except (OSError, SafetensorError, RuntimeError, ValueError, KeyError) as error:
+            raise EngineUnavailableError(
+                f"The weights in {weights} cannot be loaded ({error}). Reinstall lobenode, or "
+                "name a folder that `lobenode train` has finished."
+            ) from error
         self.version = digest.hexdigest()[:12]
 
     def segment(self, ct: sitk.Image) -> Segmentation:
@@ -73,88 +64,108 @@ class LobePrior:
         with warnings.catch_warnings(action="ignore"):  # that the view is read-only; we only read
             hu = torch.from_numpy(sitk.GetArrayViewFromImage(upright)).to(self._device)
         source = Grid(tuple(hu.shape), upright.GetSpacing()[::-1])
+        fine, coarse = source.at(self._design.fine_mm), source.at(inputs.CHEST_MM)
+        coarse_hu = regrid(hu, source, coarse, before=_clamped)
+        halves = find_hemithoraces(self._networks["chest"], coarse_hu, coarse)
+        airways = regrid(halves[0].airway - 0.5, coarse, fine, after=positive)
         lobes = torch.zeros(source.shape, dtype=torch.uint8, device=self._device)
         support: dict[Fissure, float] = {}
         confidence: dict[Lobe, float] = {}
-        coarse = source.at(inputs.CHEST_MM)
-        shown = inputs.chest_input(regrid(hu, source, coarse, before=_clamped))
-        classes = self._networks["chest"](shown).softmax(0)
-        halves = _hemithoraces(classes, coarse)
         for half in halves:
-            if (box := half.box_in(source, half.lung)) is None:
+            if (fine_box := half.box_in(fine, half.lung)) is None:
                 continue
-            if (found := self._lobes(hu[box], source.cropped(box), half)) is not None:
-                labels, division = found
-                lobes[box] = lobes[box].maximum(labels)
-                support |= division.fissure_support()
-                confidence |= division.confidence(regrid(half.lung, half.grid, division.grid))
-        spaces = {half.side: _pleural_space(half, source, lobes) for half in halves}
+            around = fine.cropped(fine_box)
+            box = source.box_of(around)
+            window = source.cropped(box)
+            lung = self._lung(regrid(hu[box], window, around, before=_clamped), around, half)
+            if lung is not None:
+                labels = lung.division.draw(window)
+                labels.mul_(regrid(lung.depth, around, window, after=positive))
+                torch.maximum(lobes[box], labels, out=lobes[box])
+                del labels
+                airways[fine_box] = lung.airway
+                support |= lung.fissure_support
+                confidence |= lung.confidence
+
+        spaces = {}
+        for half in halves:
+            if (extent := half.box_in(source, half.pleural_space)) is not None:
+                space = _pleural_space(half, source, extent, lobes)
+                spaces[half.side] = _placed(space, source.cropped(extent), upright)
+        image = _placed(lobes, source, upright)
+        if upright is not ct:
+            image = sitk.DICOMOrient(image, _orientation(ct))
+        image.CopyInformation(ct)
         return Segmentation(
-            lobes=_image(lobes, upright, ct),
-            pleural_spaces={
-                side: _image(mask, upright, ct) for side, mask in spaces.items() if mask is not None
-            },
+            lobes=image,
+            pleural_spaces=spaces,
+            airways=_placed(airways, fine, upright),
             fissure_support=support,
             confidence=confidence,
-            airway_ml=_volume_ml(classes[ChestClass.AIRWAY] > 0.5, coarse),
         )
 
-    def _lobes(self, hu: Tensor, window: Grid, half: _Hemithorax) -> tuple[Tensor, Division] | None:
-        fine = window.at(inputs.FINE_MM)
-        fine_hu = regrid(hu, window, fine, before=_clamped)
-        shown = inputs.border_input(fine_hu, regrid(half.both_lungs, half.grid, fine))
-        allowed = regrid(half.territory, half.grid, fine) > 0.5
-        depth = self._networks["border"](shown)[0].sigmoid_().mul_(allowed).sub_(0.5)
-        depth.masked_fill_(specks(depth > 0, _SPECK_VOXELS), -0.5)
+    def _lung(self, hu: Tensor, grid: Grid, half: Hemithorax) -> _Lung | None:
+        parts, side = self._design.parts, half.side
+        rough = regrid(half.both_lungs, half.grid, grid)
+        allowed = regrid(half.territory, half.grid, grid) > 0.5
+        if not (lung := allowed & (rough > 0.5)).any():
+            return None
+        seen = None
+        if Part.FISSURE_NETWORK in parts:
+            seen = self._networks["fissure"](inputs.fissure_input(hu))[0].sigmoid_().mul_(lung)
+            division = divide(self._networks["lobe"], hu, lung, seen, grid, side)
+        else:
+            division = half.division.on(lobe_grid(lung, grid))
+        prior = warped_prior(self._templates, lung, grid, side) if self._templates else None
+        guesses = [division.shown(grid)] if Part.LOBE_DECODER in parts else []
+        guesses += [prior.shown(grid)] if prior else []
+        vessels = None
+        if Part.VESSELS in parts:
+            from lobenode.pipeline.vessels import vessel_map  # SciPy is slow to import
+
+            vessels = vessel_map(hu, lung, side)
+
+        airway = regrid(half.airway, half.grid, grid)
+        logits = self._networks["border"](inputs.border_input(hu, rough, airway, guesses, vessels))
+        decoders = self._design.decoders
+        given = dict(zip(decoders, logits.split(list(decoders.values())), strict=True))
+        depth = given["lung"][0].sigmoid_().mul_(allowed).sub_(0.5)
+        depth.masked_fill_(specks(depth > 0, round(1000 * SMALLEST_ML / grid.voxel_mm3)), -0.5)
         if not (lung := depth > 0).any():
             return None
-        fissure = self._networks["fissure"](inputs.fissure_input(fine_hu))[0].sigmoid_().mul_(lung)
-        division = divide(self._networks["lobe"], lung, fissure, fine, half.side)
-        return division.draw(window).mul_(regrid(depth, fine, window, after=positive)), division
+        around = division.grid
+        if "lobes" in given:
+            division = Division(side=side, grid=grid, fields=guesses[0] + given["lobes"]).on(around)
+        if seen is None and "fissure" in given:
+            seen = given["fissure"][0].sigmoid_().mul_(lung)
 
-
-def _hemithoraces(classes: Tensor, grid: Grid) -> list[_Hemithorax]:
-    cavity = {side: classes[lung] + classes[space] for side, (lung, space) in _CLASSES.items()}
-    both_lungs = classes[ChestClass.LEFT_LUNG] + classes[ChestClass.RIGHT_LUNG]
-    halves = []
-    for side, other in zip(Side, reversed(Side), strict=True):
-        lung, space = (classes[index] for index in _CLASSES[side])
-        # Grown before the strays go, so that a lung which disease has cut in two stays whole.
-        around = grown(cavity[side] > 0.5, 2) & (cavity[side] >= cavity[other])
-        halves.append(
-            _Hemithorax(
-                side=side,
-                grid=grid,
-                territory=heaviest_piece(around, lung + 0.1 * space),
-                lung=lung,
-                pleural_space=space,
-                both_lungs=both_lungs,
-            )
+        mask = regrid(lung, grid, around)
+        division = division.without_islands(mask, prior)
+        return _Lung(
+            depth=depth,
+            airway=given["airway"][0] > 0,
+            division=division,
+            fissure_support=division.fissure_support(
+                mask, torch.zeros_like(mask) if seen is None else regrid(seen, grid, around)
+            ),
+            confidence=division.confidence(mask, regrid(half.lung, half.grid, around)),
         )
-    return halves
 
 
-def _pleural_space(half: _Hemithorax, source: Grid, lobes: Tensor) -> Tensor | None:
+def _pleural_space(half: Hemithorax, source: Grid, box: Box, lobes: Tensor) -> Tensor:
     """The rest of the cavity, where that is more than a difference about the lung's border."""
-    if (box := half.box_in(source, half.pleural_space)) is None:
-        return None
     inside = (half.lung + half.pleural_space - 0.5).minimum(half.pleural_space - 0.1)
     inside = inside.where(half.territory, -0.5)
-    mask = torch.zeros_like(lobes)
-    mask[box] = regrid(inside, half.grid, source.cropped(box), after=positive) * (lobes[box] == 0)
-    return mask
+    return regrid(inside, half.grid, source.cropped(box), after=positive).mul_(lobes[box] == 0)
 
 
-def _volume_ml(mask: Tensor, grid: Grid) -> float:
-    return int(mask.sum()) * math.prod(grid.spacing_mm) / 1000
-
-
-def _image(labels: Tensor, upright: sitk.Image, ct: sitk.Image) -> sitk.Image:
+def _placed(labels: Tensor, grid: Grid, upright: sitk.Image) -> sitk.Image:
     image = sitk.GetImageFromArray(labels.cpu().numpy())
-    image.CopyInformation(upright)
-    if upright is not ct:
-        image = sitk.DICOMOrient(image, _orientation(ct))
-        image.CopyInformation(ct)
+    first = zip(grid.corner_mm[::-1], grid.spacing_mm[::-1], upright.GetSpacing(), strict=True)
+    index = [(corner + mm / 2) / source_mm - 0.5 for corner, mm, source_mm in first]
+    image.SetOrigin(upright.TransformContinuousIndexToPhysicalPoint(index))
+    image.SetSpacing(grid.spacing_mm[::-1])
+    image.SetDirection(upright.GetDirection())
     return image
 
 

@@ -1,10 +1,12 @@
 """Moving volumes, whose axes are (z, y, x), between grids that share their axes."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 Box = tuple[slice, ...]
 
@@ -16,6 +18,10 @@ class Grid:
     shape: tuple[int, ...]
     spacing_mm: tuple[float, ...] = (1.0, 1.0, 1.0)
     corner_mm: tuple[float, ...] = (0.0, 0.0, 0.0)
+
+    @property
+    def voxel_mm3(self) -> float:
+        return math.prod(self.spacing_mm)
 
     def resized(self, shape: Sequence[int]) -> "Grid":
         """The same extent in other voxels."""
@@ -68,6 +74,26 @@ def regrid(
 def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:
     grid = Grid(tuple(volume.shape))
     return regrid(volume, grid, grid.resized(shape))
+
+
+def blur(volume: Tensor, sigma_voxels: Sequence[float]) -> Tensor:
+    for size, sigma in zip(volume.shape, sigma_voxels, strict=True):
+        index = torch.arange(size, device=volume.device)
+        distance = (index[:, None] - index) / max(sigma, 0.01)
+        weights = torch.exp(-distance.clamp(-5, 5).square() / 2) * (distance.abs() < 5)
+        volume = torch.tensordot(volume, weights / weights.sum(0), dims=([0], [0]))
+    return volume
+
+
+def sample(channels: Tensor, positions: Tensor, *, extend: bool = False) -> Tensor:
+    """The channels at each z, y and x of `positions`; outside, zero or the edge extended."""
+    axes = [(positions[axis] + 0.5) * (2 / channels.shape[axis + 1]) - 1 for axis in (2, 1, 0)]
+    return functional.grid_sample(
+        channels[None],
+        torch.stack(axes, -1)[None],
+        padding_mode="border" if extend else "zeros",
+        align_corners=False,
+    )[0]
 
 
 def bounding_box(mask: Tensor, margin: int = 0) -> Box:

@@ -1,6 +1,5 @@
-"""The one network architecture, and the four networks made from it."""
+"""The one network architecture."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
@@ -8,20 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Layout:
-    inputs: int
-    outputs: int
-    widths: tuple[int, ...]
-
-
-LAYOUTS = {
-    "chest": Layout(inputs=2, outputs=6, widths=(32, 48, 96, 128)),
-    "border": Layout(inputs=2, outputs=1, widths=(16, 32)),
-    "fissure": Layout(inputs=1, outputs=1, widths=(32, 48, 64)),
-    "lobe": Layout(inputs=4, outputs=2, widths=(32, 48, 96, 128)),
-}
+from lobenode.pipeline.design import Layout
 
 
 class Convolution(nn.Sequential):
@@ -33,8 +19,39 @@ class Convolution(nn.Sequential):
         )
 
 
+class AttentionGate(nn.Conv3d):
+    """Weighs a skip connection, voxel by voxel. It starts out passing everything."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, 1, 1, bias=False)
+        nn.init.zeros_(self.weight)
+
+    def merge(self, coarse: Tensor, skip: Tensor) -> Tensor:
+        return coarse.addcmul(skip, 2 * self((coarse + skip).relu_()).sigmoid())
+
+
+class Decoder(nn.Module):
+    def __init__(self, layout: Layout, outputs: int) -> None:
+        super().__init__()
+        upward = list(pairwise(reversed(layout.widths)))
+        self.upsamplers = nn.ModuleList(nn.ConvTranspose3d(a, b, 2, 2) for a, b in upward)
+        self.gates = nn.ModuleList(
+            AttentionGate(b) if layout.attention else nn.Identity() for _, b in upward
+        )
+        self.levels = nn.ModuleList(Convolution(b, b) for _, b in upward)
+        self.head = nn.Conv3d(layout.widths[0], 8 * outputs, 1)
+
+    def forward(self, encoded: list[Tensor]) -> Tensor:
+        features, *skips = reversed(encoded)
+        steps = zip(self.upsamplers, self.gates, self.levels, skips, strict=True)
+        for upsample, gate, level, skip in steps:
+            merge = gate.merge if isinstance(gate, AttentionGate) else torch.add
+            features = level(merge(upsample(features), skip))
+        return _unfold(self.head(features))
+
+
 class UNet(nn.Module):
-    """A 3D U-Net that folds each 2×2×2 block of voxels into channels.
+    """A 3D U-Net, of one encoder and any number of decoders, that folds 2×2×2 voxels into one.
 
     Folding loses no voxel, and is over three times faster on a CPU than a narrow first level
     at full resolution.
@@ -48,25 +65,18 @@ class UNet(nn.Module):
             nn.Sequential(Convolution(a, b, stride=2 if level else 1), Convolution(b, b))
             for level, (a, b) in enumerate(pairwise((8 * layout.inputs, *widths)))
         )
-        upward = list(pairwise(reversed(widths)))
-        self.upsamplers = nn.ModuleList(nn.ConvTranspose3d(a, b, 2, 2) for a, b in upward)
-        self.decoder = nn.ModuleList(Convolution(b, b) for _, b in upward)
-        self.head = nn.Conv3d(widths[0], 8 * layout.outputs, 1)
+        self.decoders = nn.ModuleList(Decoder(layout, outputs) for outputs in layout.outputs)
 
     def forward(self, batch: Tensor) -> Tensor:
         depth, height, width = batch.shape[2:]
         padding = [n for size in (width, height, depth) for n in (0, -size % self.multiple)]
         if any(padding):
             batch = functional.pad(batch, padding, mode="replicate")
-        features = _fold(batch)
-        skips = []
+        encoded = [_fold(batch)]
         for level in self.encoder:
-            features = level(features)
-            skips.append(features)
-        skips.pop()
-        for upsample, level in zip(self.upsamplers, self.decoder, strict=True):
-            features = level(upsample(features) + skips.pop())
-        return _unfold(self.head(features))[:, :, :depth, :height, :width]
+            encoded.append(level(encoded[-1]))
+        logits = [decoder(encoded[1:]) for decoder in self.decoders]
+        return (torch.cat(logits, 1) if logits[1:] else logits[0])[:, :, :depth, :height, :width]
 
     def fuse_normalisation(self) -> None:
         for block in [m for m in self.eval().modules() if isinstance(m, Convolution)]:
@@ -78,9 +88,9 @@ class UNet(nn.Module):
 class Network:
     """A trained U-Net, ready to be applied to one volume at a time."""
 
-    def __init__(self, name: str, state: dict[str, Tensor], device: torch.device) -> None:
+    def __init__(self, layout: Layout, state: dict[str, Tensor], device: torch.device) -> None:
         self._dtype = fastest_dtype(device)
-        self._unet = UNet(LAYOUTS[name])
+        self._unet = UNet(layout)
         self._unet.load_state_dict(state)
         self._unet.fuse_normalisation()
         self._unet.to(device, self._dtype, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]

@@ -2,8 +2,9 @@ import pytest
 import torch
 from torch.nn import functional
 
+from lobenode.pipeline.design import Layout
 from lobenode.pipeline.training.loop import Lesson, OutOfTimeError, fit
-from lobenode.pipeline.unet import Layout, UNet
+from lobenode.pipeline.unet import UNet
 
 
 def sample():
@@ -13,7 +14,7 @@ def sample():
 
 def train(checkpoint, deadline=float("inf")):
     torch.manual_seed(0)
-    network, losses = UNet(Layout(inputs=1, outputs=1, widths=(16, 16))), []
+    network, losses = UNet(Layout(inputs=1, outputs=(1,), widths=(16, 16))), []
     loss = functional.binary_cross_entropy_with_logits
     fit(
         network,

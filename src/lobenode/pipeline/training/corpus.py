@@ -1,8 +1,9 @@
 """Reads the training split of a data folder, and nothing else in it."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import cycle
 from pathlib import Path
 
 import edt
@@ -11,17 +12,19 @@ import torch
 from torch import Tensor
 
 from lobenode.pipeline.anatomy import Lobe, Side
-from lobenode.pipeline.inputs import FINE_MM, LOBE_GRID, LOBE_MARGIN_VOXELS, ChestClass, mirrored
-from lobenode.pipeline.resampling import Grid, bounding_box, regrid, resize
-from lobenode.pipeline.training.fields import blur, ellipsoid
+from lobenode.pipeline.inputs import LOBE_GRID, LOBE_MARGIN_MM, ChestClass, mirrored
+from lobenode.pipeline.resampling import Grid, blur, bounding_box, regrid, resize
+from lobenode.pipeline.training.chest import SOURCE_MM, UNSURE, Chest
+from lobenode.pipeline.training.fields import ellipsoid
 from lobenode.pipeline.training.lobe_samples import LungShape
 from lobenode.pipeline.training.lung_labels import label_lungs
-from lobenode.pipeline.training.lung_samples import UNSURE, Chest
+from lobenode.pipeline.training.reshaping import Outline, Reshaping
 
 FIRST_VALIDATION_MAP = "s0946"
 
 _CORRECTIONS = Path(__file__).with_name("corrections.json")
 _BONE_HU = 150
+_MARGIN_VOXELS = round(LOBE_MARGIN_MM / SOURCE_MM)
 _PRIOR_SHAPE = (48, 36, 48)
 
 
@@ -31,6 +34,50 @@ class Case:
     folder: Path
     lung_cover: str
     slice_mm: float
+
+
+@dataclass(frozen=True)
+class FolderCorpus:
+    data: Path
+    cache: Path
+    """For the chests' labels, which take minutes."""
+
+    @cached_property
+    def chests(self) -> list[Chest]:
+        self.cache.mkdir(parents=True, exist_ok=True)
+        chests = []
+        for case in training_cases(self.data):
+            path = self.cache / f"{case.name}.pt"
+            if not path.exists():
+                torch.save(asdict(labelled_chest(case)), path.with_suffix(".partial"))
+                path.with_suffix(".partial").replace(path)
+            chests.append(Chest(**torch.load(path)))
+        return chests
+
+    @cached_property
+    def shapes(self) -> list[LungShape]:
+        return [shape for path in training_maps(self.data) for shape in lung_shapes(path)]
+
+    @cached_property
+    def reshapings(self) -> dict[str, list[Reshaping]]:
+        """Each lobe map lends its outline to one chest."""
+        outlines = {c.name: Outline.of(c.lungs, c.grid) for c in self.chests if c.whole}
+        reshapings: dict[str, list[Reshaping]] = {name: [] for name in outlines}
+        for name, path in zip(cycle(outlines), training_maps(self.data)):
+            labels, grid = _read(path)
+            reshapings[name].append(Reshaping.between(outlines[name], Outline.of(labels > 0, grid)))
+        return reshapings
+
+    @property
+    def mean_lobes(self) -> Tensor:
+        """Each lobe's share, in 255ths, of each voxel of the box around both lungs."""
+        lobe_maps = training_maps(self.data)
+        total = torch.zeros(len(Lobe), *_PRIOR_SHAPE)
+        for path in lobe_maps:
+            labels, _ = _read(path)
+            labels = labels[bounding_box(labels > 0)]
+            total += torch.stack([resize(labels == lobe, _PRIOR_SHAPE) for lobe in Lobe])
+        return (255 * total / len(lobe_maps)).round().byte()
 
 
 def training_cases(data: Path) -> list[Case]:
@@ -63,39 +110,31 @@ def labelled_chest(case: Case) -> Chest:
         unsure |= (radius < correction["unsure_radii"]) & (hu < _BONE_HU)
 
     labels = torch.zeros(hu.shape, dtype=torch.uint8)
+    whole = case.lung_cover == "whole"
     if case.lung_cover != "no lungs":
-        whole = case.lung_cover == "whole"
         labels = torch.from_numpy(
             label_lungs(hu.numpy(), whole=whole, dense_lung=dense_lung.numpy())
         )
     labels[unsure & (labels == ChestClass.OTHER)] = UNSURE
-    return Chest(hu=hu.round().short(), labels=labels, slice_mm=case.slice_mm)
+    return Chest(
+        name=case.name, hu=hu.round().short(), labels=labels, slice_mm=case.slice_mm, whole=whole
+    )
 
 
 def read_fine(path: Path) -> Tensor:
     volume, grid = _read(path)
-    return regrid(volume, grid, grid.at(FINE_MM))
-
-
-def mean_lobes(lobe_maps: Sequence[Path]) -> Tensor:
-    """Each lobe's share, in 255ths, of each voxel of the box around both lungs."""
-    total = torch.zeros(len(Lobe), *_PRIOR_SHAPE)
-    for path in lobe_maps:
-        labels, _ = _read(path)
-        labels = labels[bounding_box(labels > 0)]
-        total += torch.stack([resize(labels == lobe, _PRIOR_SHAPE) for lobe in Lobe])
-    return (255 * total / len(lobe_maps)).round().byte()
+    return regrid(volume, grid, grid.at(SOURCE_MM))
 
 
 def lung_shapes(lobe_map: Path) -> list[LungShape]:
     """Each lung of the map that has all its lobes."""
-    labels = torch.nn.functional.pad(_read(lobe_map)[0], [LOBE_MARGIN_VOXELS] * 6)
+    labels = torch.nn.functional.pad(_read(lobe_map)[0], [_MARGIN_VOXELS] * 6)
     shapes = []
     for side in Side:
         lung = (labels >= side.lobes[0]) & (labels <= side.lobes[-1])
         if not lung.any():
             continue
-        cropped = labels[bounding_box(lung, LOBE_MARGIN_VOXELS)]
+        cropped = labels[bounding_box(lung, _MARGIN_VOXELS)]
         shares = torch.stack([resize(cropped == lobe, LOBE_GRID) for lobe in side.lobes])
         inside = shares.sum(0) > 0.5
         lobes = [inside & (shares.argmax(0) == index) for index in range(len(shares))]

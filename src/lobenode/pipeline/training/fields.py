@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lobenode.pipeline.resampling import resize
+from lobenode.pipeline.resampling import resize, sample
 
 T = TypeVar("T")
 
@@ -37,15 +37,6 @@ def noise(shape: Sequence[int], scale_voxels: float) -> Tensor:
     return field
 
 
-def blur(volume: Tensor, sigma_voxels: Sequence[float]) -> Tensor:
-    for size, sigma in zip(volume.shape, sigma_voxels, strict=True):
-        index = torch.arange(size)
-        distance = (index[:, None] - index) / max(sigma, 0.01)
-        weights = torch.exp(-distance.clamp(-5, 5).square() / 2) * (distance.abs() < 5)
-        volume = torch.tensordot(volume, weights / weights.sum(0), dims=([0], [0]))
-    return volume
-
-
 def thicken(volume: Tensor, thickness_voxels: float) -> Tensor:
     """As if reconstructed in thicker slices and then resampled to the same grid."""
     slices = max(1, round(len(volume) / max(1.0, thickness_voxels)))
@@ -70,17 +61,27 @@ def rotation(most_degrees: float) -> Tensor:
     return torch.tensor([[0, -a, b], [a, 0, -c], [-b, c, 0]]).matrix_exp()
 
 
+def positions(
+    shape: Sequence[int], *, centre: Tensor, matrix: Tensor, bend_voxels: float
+) -> Tensor:
+    """For each voxel, the z, y and x of centre + matrix · offset + a smooth bend."""
+    z, y, x = coordinates(shape)
+    axes = []
+    for middle, row in zip(centre, matrix, strict=True):
+        bend = noise(shape, max(shape) / 3).mul_(bend_voxels)
+        axes.append(bend.add_(middle + row[0] * z + row[1] * y).add_(row[2] * x))
+    return torch.stack(axes)
+
+
 def warp(
     channels: Tensor, shape: Sequence[int], *, centre: Tensor, matrix: Tensor, bend_voxels: float
 ) -> Tensor:
-    """Samples `channels` at centre + matrix · offset + a smooth bend; zero outside."""
-    z, y, x = coordinates(shape)
-    grid = []
-    for axis in (2, 1, 0):
-        row = matrix[axis]
-        position = noise(shape, max(shape) / 3).mul_(bend_voxels)
-        position.add_(centre[axis] + row[0] * z + row[1] * y).add_(row[2] * x + 0.5)
-        grid.append(position.mul_(2 / channels.shape[axis + 1]).sub_(1))
-    return functional.grid_sample(channels[None], torch.stack(grid, -1)[None], align_corners=False)[
-        0
-    ]
+    return sample(channels, positions(shape, centre=centre, matrix=matrix, bend_voxels=bend_voxels))
+
+
+def patch_around(point: Tensor, patch: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
+    starts = (
+        min(max(0, int(middle + n * uniform(-0.75, -0.25))), size - n)
+        for middle, n, size in zip(point.tolist(), patch, shape, strict=True)
+    )
+    return tuple(slice(start, start + n) for start, n in zip(starts, patch, strict=True))

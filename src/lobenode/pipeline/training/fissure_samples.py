@@ -1,37 +1,30 @@
 """Samples for the fissure network: sheets painted into real lung, and real fissures."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lobenode.pipeline.inputs import FINE_MM, fissure_input
+from lobenode.pipeline.inputs import fissure_input
+from lobenode.pipeline.resampling import blur
+from lobenode.pipeline.training.chest import Chest, Fissures
 from lobenode.pipeline.training.fields import (
-    blur,
     chance,
     choice,
     coordinates,
     noise,
+    patch_around,
     rotation,
     thicken,
     uniform,
     warp,
 )
 from lobenode.pipeline.training.lesions import add_disease, densify
-from lobenode.pipeline.training.lung_samples import Chest, patch_around, vary_scanner
+from lobenode.pipeline.training.variation import vary_scanner
 
 _SHAPE = (48, 48, 48)
 _REACH = (72, 72, 72)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class FissureLabels:
-    chest: Chest
-    fissure: Tensor
-    known: Tensor
-    """Where `fissure` can be trusted. An unmarked real fissure must not count as a negative."""
 
 
 def ridge(distance_voxels: Tensor) -> Tensor:
@@ -40,19 +33,29 @@ def ridge(distance_voxels: Tensor) -> Tensor:
 
 
 class FissureSamples:
-    def __init__(self, labels: Sequence[FissureLabels], *, painted_share: float) -> None:
+    def __init__(
+        self,
+        chests: Sequence[Chest],
+        fissures: Mapping[str, Fissures],
+        *,
+        painted_share: float,
+        disease: bool,
+    ) -> None:
         self._painted_share = painted_share
+        self._disease = disease
         self._chests = []
-        for item in labels:
-            lungs = item.chest.lungs
-            channels = (item.chest.hu, lungs, item.fissure.half(), item.known)
+        for chest in chests:
+            item = fissures[chest.name]
+            lungs = chest.lungs
+            channels = (chest.hu, lungs, item.band, item.known)
             usable = (lungs & item.known)[::3, ::3, ::3]
             anywhere = (usable if usable.any() else lungs[::3, ::3, ::3]).nonzero() * 3
-            on_fissure = ((item.fissure > 0.5) & item.known).nonzero()
-            self._chests.append((channels, anywhere, on_fissure, item.chest.slice_mm))
+            on_fissure = ((item.band > 0.5) & item.known).nonzero()
+            self._chests.append((channels, anywhere, on_fissure, chest))
 
     def __call__(self) -> tuple[Tensor, Tensor]:
-        channels, anywhere, on_fissure, slice_mm = choice(self._chests)
+        channels, anywhere, on_fissure, chest = choice(self._chests)
+        voxel_mm = chest.voxel_mm
         painted = chance(self._painted_share)
         points = on_fissure if len(on_fissure) and not painted and chance(0.7) else anywhere
         point = points[int(uniform(0, len(points) - 1))]
@@ -65,15 +68,15 @@ class FissureSamples:
             patch = warp(patch, _SHAPE, centre=centre, matrix=matrix, bend_voxels=2)
         hu, lung, fissure, known = patch.flip([axis for axis in (1, 2, 3) if chance(0.3)])
         if painted:
-            hu, sheet = _paint(hu, lung, slice_mm)
+            hu, sheet = _paint(hu, lung, chest.slice_mm, voxel_mm)
             fissure, known = fissure.maximum(sheet), known.maximum((sheet > 0.05) * lung)
-        if chance(0.15):
-            hu, pleural_space = add_disease(hu, lung, FINE_MM)
+        if self._disease and chance(0.15):
+            hu, pleural_space = add_disease(hu, lung, voxel_mm)
             known = known * (1 - pleural_space)
         if chance(0.25):
             hu = densify(hu, uniform(0, 0.25) * lung)
         if chance(0.6):
-            hu = vary_scanner(hu, FINE_MM)
+            hu = vary_scanner(hu, voxel_mm)
         return fissure_input(hu), torch.stack([fissure * lung, known])
 
 
@@ -85,19 +88,19 @@ def fissure_loss(logits: Tensor, target: Tensor) -> Tensor:
     return total / weight.sum().clamp(min=1)
 
 
-def _paint(hu: Tensor, lung: Tensor, slice_mm: float) -> tuple[Tensor, Tensor]:
+def _paint(hu: Tensor, lung: Tensor, slice_mm: float, voxel_mm: float) -> tuple[Tensor, Tensor]:
     """A curved, broken sheet, with the vessels fading out towards it as they do in life."""
     z, y, x = coordinates(_SHAPE)
     normal = functional.normalize(torch.randn(3) * torch.tensor([1.2, 1, 0.6]), dim=0)
     distance = normal[0] * z + normal[1] * y + normal[2] * x + uniform(-12, 12)
     distance = distance + uniform(0.5, 4) * noise(_SHAPE, 36) + uniform(0, 0.5) * noise(_SHAPE, 9)
-    thickness = slice_mm / FINE_MM
+    thickness = slice_mm / voxel_mm
 
     inner = (blur(lung, [1.5] * 3) * 4 - 3).clamp(min=0)
     aerated = (hu < hu[lung > 0.5].quantile(0.7)) * lung
     parenchyma = blur(hu * aerated, [4] * 3) / blur(aerated, [4] * 3).clamp(min=1e-3)
     vessels = (blur(hu, [0.5] * 3) - parenchyma - uniform(15, 45)).clamp(min=0)
-    fade = torch.sigmoid(2 * (uniform(2, 7) / FINE_MM + 0.7 * noise(_SHAPE, 8) - distance.abs()))
+    fade = torch.sigmoid(2 * (uniform(2, 7) / voxel_mm + 0.7 * noise(_SHAPE, 8) - distance.abs()))
     hu = hu - vessels * inner * thicken(fade, thickness) * uniform(0.85, 1)
 
     width = uniform(0.4, 0.7)

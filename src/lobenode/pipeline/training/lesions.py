@@ -3,14 +3,16 @@
 import torch
 from torch import Tensor
 
+from lobenode.pipeline.resampling import blur
 from lobenode.pipeline.training.fields import (
-    blur,
     chance,
     choice,
     coordinates,
     ellipsoid,
     noise,
+    rotation,
     uniform,
+    warp,
 )
 
 
@@ -40,6 +42,26 @@ def ground_glass(hu: Tensor, lung: Tensor, voxel_mm: float) -> Tensor:
     field = noise(hu.shape, uniform(15, 70) / voxel_mm) + 0.4 * noise(hu.shape, 7 / voxel_mm)
     patches = torch.sigmoid(uniform(1.5, 6) * (field + uniform(-1, 1.5)))
     return densify(hu, uniform(0.15, 0.8) * patches * lung)
+
+
+def airless_lobe(hu: Tensor, lung: Tensor, oblique_voxels: Tensor, voxel_mm: float) -> Tensor:
+    """All or most of the lung on one side of the oblique fissure."""
+    region = torch.sigmoid(choice([-4, 4]) * oblique_voxels)
+    region *= torch.sigmoid(6 * (noise(hu.shape, 50 / voxel_mm) + uniform(0, 4)))
+    tissue = _tissue(hu, uniform(25, 80), uniform(3, 14), voxel_mm)
+    return _fill(hu, lung, region, tissue, voxel_mm)
+
+
+def paste(hu: Tensor, lung: Tensor, lesion: Tensor, voxel_mm: float) -> Tensor:
+    """Another patient's lesion, given as density above air: turned, enlarged and faded out."""
+    if not (lung[::2, ::2, ::2] > 0.5).any():
+        return hu
+    matrix = rotation(100) / uniform(1, 2)
+    middle = (torch.tensor(lesion.shape) - 1) / 2
+    fade = torch.sigmoid(14 * (0.9 - ellipsoid(lesion.shape, (0, 0, 0), middle.tolist())))
+    centre = middle - matrix @ torch.tensor(_point_in(lung > 0.5))
+    density = warp((lesion * fade)[None], hu.shape, centre=centre, matrix=matrix, bend_voxels=0.5)
+    return _fill(hu, lung, torch.ones_like(lung), density[0] - 1000, voxel_mm)
 
 
 def add_gas(hu: Tensor, lungs: Tensor, voxel_mm: float) -> Tensor:

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from lobenode.pipeline.inputs import FINE_MM, ChestClass
+from lobenode.pipeline.inputs import ChestClass
+from lobenode.pipeline.training.chest import SOURCE_MM
 
 Mask = NDArray[np.bool_]
 
-_VOXEL_ML = FINE_MM**3 / 1000
+_VOXEL_ML = SOURCE_MM**3 / 1000
 _LUNG_HU = -400
 _CLOSING_MM = 7.0
 _LARGEST_AIRWAY_ML = 75
@@ -47,7 +48,7 @@ def _airway(hu: NDArray[np.float32], air: Mask) -> Mask:
     """Grows from the trachea at the most generous threshold that does not leak into a lung."""
     seed = _trachea(hu, air)
     for threshold in range(-700, -1000, -20):
-        core = _depth_mm(air & (hu < threshold)) > 1.5 * FINE_MM
+        core = _depth_mm(air & (hu < threshold)) > 1.5 * SOURCE_MM
         components = cc3d.connected_components(core, connectivity=6)
         tree = core & (components == np.bincount(components[seed & core], minlength=1).argmax())
         if 0 < tree.sum() * _VOXEL_ML < _LARGEST_AIRWAY_ML:
@@ -58,12 +59,12 @@ def _airway(hu: NDArray[np.float32], air: Mask) -> Mask:
 def _trachea(hu: NDArray[np.float32], air: Mask) -> Mask:
     """In the slices through the apices: the small pocket of air nearest the midline."""
     midline = np.mean(np.flatnonzero(air.any((0, 1)))[[0, -1]])
-    apex = np.flatnonzero(air.sum((1, 2)) * FINE_MM**2 > 3000)[-1]
+    apex = np.flatnonzero(air.sum((1, 2)) * SOURCE_MM**2 > 3000)[-1]
     seed = np.zeros_like(air)
     for z in range(apex - 10, apex):
         pockets = cc3d.connected_components(air[z] & (hu[z] < -750), connectivity=4)
         statistics = cc3d.statistics(pockets)
-        area_mm2 = statistics["voxel_counts"] * FINE_MM**2
+        area_mm2 = statistics["voxel_counts"] * SOURCE_MM**2
         offset = np.abs(statistics["centroids"][:, 1] - midline)
         seed[z] = pockets == np.where((area_mm2 > 60) & (area_mm2 < 900), offset, np.inf).argmin()
     return seed & air
@@ -94,7 +95,7 @@ def _split(lungs: Mask) -> tuple[Mask, Mask]:
         raise ValueError("The lungs do not come apart.")
     left_value = 1 + statistics["centroids"][1:, 2].argmax()
     left, right = cores == left_value, cores == 3 - left_value
-    for _ in range(int(erosion_mm / FINE_MM) + 12):
+    for _ in range(int(erosion_mm / SOURCE_MM) + 12):
         left = ndimage.binary_dilation(left, mask=lungs & ~right)
         right = ndimage.binary_dilation(right, mask=lungs & ~left)
     rest = lungs & ~left & ~right
@@ -105,14 +106,14 @@ def _split(lungs: Mask) -> tuple[Mask, Mask]:
 
 
 def _closed(mask: Mask) -> Mask:
-    margin = int(_CLOSING_MM / FINE_MM) + 2
+    margin = int(_CLOSING_MM / SOURCE_MM) + 2
     padded = np.pad(mask, margin)
     closed = _depth_mm(_depth_mm(~padded) <= _CLOSING_MM) > _CLOSING_MM
     return mask | closed[(slice(margin, -margin),) * 3]
 
 
 def _depth_mm(mask: Mask) -> NDArray[np.float32]:
-    return np.asarray(edt.edt(mask) * FINE_MM)
+    return np.asarray(edt.edt(mask) * SOURCE_MM)
 
 
 def _largest(mask: Mask) -> Mask:
