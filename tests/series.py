@@ -6,7 +6,7 @@ import SimpleITK as sitk
 
 from lobenode.dicom_io.ct_series import write_ct_series
 from lobenode.dicom_io.headers import read_series
-from lobenode.dicom_io.stack import build_stack
+from lobenode.dicom_io.stack import build_stacks
 
 
 def block(slices=24, slice_mm=2.5):
@@ -35,4 +35,5 @@ def edit(path, **attributes):
 
 def stack_of(paths):
     [series] = read_series(paths)
-    return build_stack(series)
+    [stack] = build_stacks(series)
+    return stack

@@ -13,6 +13,9 @@ from tests.series import write_block
         ("PŁUCA 1.5  I70f  3", PREFER, "PLUCA"),
         ("Body_7_0_Ax_MIP_CE", EXCLUDE, "MIP"),
         ("PreMonitoring  9.6  B20s", EXCLUDE, "PreMonitoring"),
+        ("ЛЁГКИЕ", PREFER, "ЛЕГКИЕ"),
+        ("흉부 CT", PREFER, "흉부"),
+        ("PARENCHYMAL", PREFER, None),
         ("lung, iDose (3)", EXCLUDE, None),
         ("Thorax Exp  2.0  B70f", AVOID, "Exp"),
         ("EXPERIMENTAL7", AVOID, None),
@@ -40,12 +43,17 @@ def test_descriptions_lead_and_geometry_has_the_last_word(tmp_path):
         ("Thorax 5.0", 50, 5),
         ("", 110, 2),
         ("Thorax", 90, 2.5),
-    ) == ["Thorax", "", "Thorax 5.0", "Thorax Exp", "Lung spot"]
+        ("Abd/Pel", 220, 1),
+    ) == ["Thorax", "", "Thorax 5.0", "Thorax Exp", "Lung spot", "Abd/Pel"]
 
 
 @pytest.mark.parametrize(
     ("attributes", "reason"),
-    [({}, "2 studies"), ({"StudyInstanceUID": "1.2.3", "PatientID": "B"}, "disagree")],
+    [
+        ({}, "2 studies"),
+        ({"StudyInstanceUID": "1.2.3", "PatientID": "B"}, "disagree"),
+        ({"StudyInstanceUID": "1.2.3", "PatientName": "Other"}, "on the PatientName"),
+    ],
 )
 def test_mixed_studies_and_patients_are_declined(tmp_path, attributes, reason):
     paths = write_block(tmp_path / "a", StudyInstanceUID="1.2.3")

@@ -1,4 +1,4 @@
-import subprocess
+import struct
 
 import numpy as np
 import pydicom
@@ -8,104 +8,106 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import uid
 
+from benchmarks.rewrites import SAME_VOXELS, lossy, transcoded
 from lobenode.dicom_io.ct_series import write_ct_series
 from lobenode.dicom_io.headers import read_series
 from lobenode.dicom_io.refusal import DeclinedError
-from lobenode.dicom_io.selection import Patterns, rank_series
-from lobenode.dicom_io.volume import read_volume
+from lobenode.dicom_io.volume import is_lossy, read_volume
 from tests import needs
-from tests.series import block, stack_of, write_block
+from tests.series import block, edit, stack_of, write_block
 
+PROGRAMS = {
+    "dcmconv": "Debian's dcmtk",
+    "gdcmconv": "Debian's libgdcm-tools",
+    "ojph_compress": "Debian's openjph-tools",
+}
 AXIAL = [a + b + c for a, b in ("LP", "LA", "RP", "RA", "PL", "AL", "PR", "AR") for c in "SI"]
 
 
 def voxels(paths):
-    return sitk.GetArrayFromImage(read_volume(stack_of(paths)))
+    return sitk.GetArrayFromImage(read_volume(stack_of(paths))[0])
 
 
 @given(orientation=st.sampled_from(AXIAL), order=st.permutations(range(24)))
 def test_any_orientation_and_order_give_the_same_patient(tmp_path_factory, orientation, order):
     paths = write_ct_series(sitk.DICOMOrient(block(), orientation), tmp_path_factory.mktemp("ct"))
-    image = sitk.DICOMOrient(read_volume(stack_of([paths[n] for n in order])), "LPS")
+    image = sitk.DICOMOrient(read_volume(stack_of([paths[n] for n in order]))[0], "LPS")
     assert np.array_equal(sitk.GetArrayFromImage(image), sitk.GetArrayFromImage(block()))
     assert image.GetOrigin() == pytest.approx(block().GetOrigin())
     assert image.GetSpacing() == pytest.approx(block().GetSpacing())
 
 
-def test_each_slice_has_its_own_rescale(tmp_path):
-    paths = write_block(tmp_path)
-    expected = voxels(paths)
-    for number, path in enumerate(paths):
-        dataset = pydicom.dcmread(path)
-        stored = (expected[number] + 1024 + number) * 2
-        dataset.set_pixel_data(stored.astype(np.uint16), "MONOCHROME2", 16)
-        dataset.RescaleSlope, dataset.RescaleIntercept = 0.5, -1024 - number
-        dataset.save_as(path)
-    assert np.array_equal(voxels(paths), expected)
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", SAME_VOXELS)
+def test_every_way_of_storing_gives_the_same_voxels(tmp_path, chest, name):
+    for program, package in PROGRAMS.items():
+        needs.program(program, package)
+    ct = chest[0][80:160, 70:150, 60:81]
+    image, stack = read_volume(stack_of(SAME_VOXELS[name](ct, tmp_path)))
+    image = sitk.DICOMOrient(image, "LPS")
+    assert np.array_equal(sitk.GetArrayFromImage(image), sitk.GetArrayFromImage(ct))
+    assert image.GetOrigin() == pytest.approx(ct.GetOrigin())
+    assert not is_lossy(stack)
 
 
 @pytest.mark.parametrize(
     "command",
     [
-        "dcmconv +ti",
-        "dcmconv +ti -F",
-        "dcmconv +tb",
-        "dcmconv +td",
-        "dcmcrle",
-        "dcmcjpeg",
-        "dcmcjpls",
+        "gdcmconv --jpegls --lossy -e 2",
+        "dcmcjpeg +ee +bt",
+        "gdcmconv --j2k --lossy -r 9 --irreversible",
+        "lossy",
     ],
 )
-def test_dcmtk_transfer_syntaxes_give_the_same_voxels(tmp_path, command):
-    name, *options = command.split()
-    paths = write_block(tmp_path)
-    expected = voxels(paths)
+def test_lossy_input_is_known_as_such(tmp_path, chest, command):
+    needs.program("gdcmconv", PROGRAMS["gdcmconv"])
+    ct = chest[0][80:160, 70:150, 60:81]
+    if command.startswith("dcm"):
+        ct = sitk.Maximum(ct + 1100, 0)
+    paths = lossy(ct, tmp_path) if command == "lossy" else transcoded(command, ct, tmp_path)
     for path in paths:
-        subprocess.run([needs.program(name, "Debian's dcmtk"), *options, path, path], check=True)
-    assert np.array_equal(voxels(paths), expected)
+        edit(path, LossyImageCompression=None)
+    assert is_lossy(stack_of(paths))
 
 
-def test_jpeg_2000_gives_the_same_voxels(tmp_path, chest):
-    paths = write_ct_series(chest[0][:, :, 60:82], tmp_path)
-    expected = voxels(paths)
-    for path in paths:
-        dataset = pydicom.dcmread(path)
-        dataset.compress(uid.JPEG2000Lossless)
-        dataset.save_as(path)
-    assert np.array_equal(voxels(paths), expected)
-
-
-def test_a_truncated_slice_is_named(tmp_path):
+@pytest.mark.parametrize(("value", "declared"), [(2500, True), (0, True), (32767, False)])
+def test_padding_is_air_but_tissue_of_the_same_value_is_not(tmp_path, value, declared):
     paths = write_block(tmp_path)
+    dataset = pydicom.dcmread(paths[0])
+    stored = dataset.pixel_array.copy()
+    stored[:2] = stored[:, -2:] = stored[10, 10] = value
+    dataset.set_pixel_data(stored, "MONOCHROME2", 16)
+    if declared:
+        dataset.add_new("PixelPaddingValue", "SS", value)
+    dataset.save_as(paths[0])
+    plane = voxels(paths)[0]
+    assert (plane[:2].max(), plane[:, -2:].max(), plane[10, 10]) == (-2048, -2048, value)
+
+
+def test_a_truncated_slice_becomes_a_gap(tmp_path):
+    paths = write_block(tmp_path)
+    expected = np.delete(voxels(paths), 4, 0)
     paths[4].write_bytes(paths[4].read_bytes()[:-100])
-    with pytest.raises(DeclinedError, match=r"z = -290\.0 mm cannot be decoded"):
+    image, stack = read_volume(stack_of(paths))
+    assert [(gap.z_mm, gap.missing_mm) for gap in stack.gaps] == [(-292.5, 2.5)]
+    assert np.array_equal(sitk.GetArrayFromImage(image), expected)
+
+
+def test_a_codestream_that_claims_a_huge_image_is_not_decoded(tmp_path, chest):
+    paths = lossy(chest[0][80:160, 70:150, 60:81], tmp_path)
+    for path in paths:
+        content = bytearray(path.read_bytes())
+        struct.pack_into(">II", content, content.index(b"\xff\x4f\xff\x51") + 8, 60000, 60000)
+        path.write_bytes(content)
+    with pytest.raises(DeclinedError, match="cannot be decoded as JPEG 2000"):
         voxels(paths)
 
 
-@pytest.mark.filterwarnings("ignore")
-@given(start=st.integers(128, 900), damage=st.binary(min_size=1, max_size=6))
-def test_a_damaged_header_ends_in_a_volume_or_a_refusal(tmp_path_factory, start, damage):
-    paths = write_block(tmp_path_factory.mktemp("ct"))
-    content = paths[0].read_bytes()
-    paths[0].write_bytes(content[:start] + damage + content[start + len(damage) :])
-    try:
-        best = rank_series(read_series(paths), Patterns())[0]
-        outcome = read_volume(best.stack).GetSize()[:2] if best.stack else best.reason
-    except DeclinedError as error:
-        outcome = str(error)
-    assert outcome == (32, 24) or outcome.endswith(".")
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("sound", "damaged", "reason"),
-    [
-        (b"\x10\x00\x20\x00LO", b"\x10\x00\x20\x00ZZ", "PatientID is damaged"),
-        (b"1.2.840.10008.1.2.1\x00", b"1.2.840\\10008.1.2.1\x00", "cannot be decoded"),
-    ],
-)
-def test_a_damaged_element_is_declined(tmp_path, sound, damaged, reason):
-    paths = write_block(tmp_path)
-    paths[0].write_bytes(paths[0].read_bytes().replace(sound, damaged))
-    with pytest.raises(DeclinedError, match=reason):
-        read_volume(rank_series(read_series(paths), Patterns())[0].stack)
+def test_a_deflate_bomb_is_refused_unread(tmp_path):
+    [path] = write_block(tmp_path, slices=1)
+    dataset = pydicom.dcmread(path)
+    dataset.PixelData = bytes(2**26)
+    dataset.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    dataset.save_as(path)
+    with pytest.raises(DeclinedError, match="unpacks to far more"):
+        read_series([path])

@@ -43,4 +43,20 @@ def has_sharp_kernel(header: Dataset) -> bool | None:
 
 
 def has_contrast(header: Dataset) -> bool:
+    if text(header, "ContrastBolusAgentAdministered") == "YES":
+        return True
     return not re.fullmatch(_NO_CONTRAST, text(header, "ContrastBolusAgent").strip().upper())
+
+
+def sex_letter(header: Dataset) -> str | None:
+    """M or F; some systems spell the word out."""
+    spelt = text(header, "PatientSex").strip().upper()
+    return {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F"}.get(spelt)
+
+
+def positive_number(header: Dataset, keyword: str) -> float | None:
+    try:
+        value = float(text(header, keyword))
+    except ValueError:
+        return None
+    return value if 0 < value < 1e6 else None

@@ -1,15 +1,25 @@
 """Reads the headers of a study's files and groups them into series."""
 
+import math
+import re
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import pydicom
-from pydicom import Dataset
+from pydicom import Dataset, uid
 from pydicom.multival import MultiValue
 
-from lobenode.dicom_io.refusal import DeclinedError
+from lobenode.dicom_io.refusal import MAX_FILE_BYTES, DeclinedError
+
+_IDENTIFIERS = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID")
+_DEFLATED = uid.DeflatedExplicitVRLittleEndian.encode()
+_CHUNK_BYTES = 2**14
+_MOST_INFLATION = 200  # a blank slice reaches 1,000, but only for its own half megabyte
+_SMALL_BYTES = 2**24
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,27 +48,56 @@ def text(header: Dataset, keyword: str) -> str:
     return "" if value is None else str(value)
 
 
+def numbers(header: Dataset, keyword: str, count: int) -> list[float]:
+    try:
+        values = [float(part) for part in text(header, keyword).split("\\")]
+    except ValueError:
+        values = []
+    if len(values) != count or not all(map(math.isfinite, values)):
+        raise DeclinedError(f"A slice's {keyword} is missing or malformed.")
+    return values
+
+
 def read_series(paths: Iterable[Path]) -> list[Series]:
     """Passes over what is not a DICOM object; a slice lost that way shows as a gap."""
     found: dict[str, list[Instance]] = defaultdict(list)
     for path in paths:
         with path.open("rb") as file:
-            # Old archives omit the preamble, and start with group 0002 or 0008 straight away.
-            start = file.read(132)
-            if start[128:] != b"DICM" and start[:2] not in (b"\x02\x00", b"\x08\x00"):
-                continue
-            file.seek(0)
-            try:
-                header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
-                uid = text(header, "SeriesInstanceUID")
-                identified = all(text(header, key) for key in _IDENTIFIERS)
-            except Exception:  # pydicom raises errors of many kinds on damaged files
-                continue
-        if identified:
-            found[uid].append(Instance(path, header))
+            if (header := read_header(file)) is not None:
+                found[text(header, "SeriesInstanceUID")].append(Instance(path, header))
     if not found:
         raise DeclinedError("None of the files is a DICOM object. Give the study's DICOM files.")
-    return [Series(uid, tuple(instances)) for uid, instances in sorted(found.items())]
+    return [Series(key, tuple(instances)) for key, instances in sorted(found.items())]
 
 
-_IDENTIFIERS = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID")
+def read_header(file: BinaryIO) -> Dataset | None:
+    start = file.read(1024)
+    # Old archives omit the preamble, and start with group 0002 or 0008 straight away.
+    if start[128:132] != b"DICM" and start[:2] not in (b"\x02\x00", b"\x08\x00"):
+        return None
+    try:
+        if _DEFLATED in start:
+            file.seek(144 + int.from_bytes(start[140:144], "little"))
+            require_modest_inflation(file)
+        file.seek(0)
+        header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+        uids = [text(header, keyword) for keyword in _IDENTIFIERS]
+        return header if all(re.fullmatch(r"[!-\[\]-~]+", value) for value in uids) else None
+    except OversizedError:
+        raise
+    except Exception:  # pydicom raises errors of many kinds on damaged files
+        return None
+
+
+class OversizedError(DeclinedError):
+    pass
+
+
+def require_modest_inflation(deflated: BinaryIO) -> None:
+    """pydicom inflates a whole data set into memory, even to read its header."""
+    inflater, packed, inflated = zlib.decompressobj(-zlib.MAX_WBITS), 0, 0
+    while not inflater.eof and (chunk := deflated.read(_CHUNK_BYTES)):
+        packed += len(chunk)
+        inflated += len(inflater.decompress(chunk))
+        if inflated > min(MAX_FILE_BYTES, _SMALL_BYTES + _MOST_INFLATION * packed):
+            raise OversizedError("A deflated file unpacks to far more than any CT. Leave it out.")

@@ -12,12 +12,26 @@ MAX_LENGTH_MM = 2_500
 MAX_SLICE_SPACING_MM = 8
 MAX_PIXEL_MM = 3
 MAX_OBLIQUITY_DEGREES = 20
+MAX_TILT_DEGREES = 35
+MAX_FILE_BYTES = 2**31 + 2**28
 MIN_SLICES = 10
 MIN_EXTENT_MM = 40
 
 
 class DeclinedError(Exception):
     """There is nothing here that can be analysed rightly. The message names no patient."""
+
+
+class FailedError(Exception):
+    """The input may be sound, but the work could not be done. The message names no patient."""
+
+
+class NotAChestError(DeclinedError):
+    """The images could be read, and show no lungs."""
+
+
+class MixedPatientsError(DeclinedError):
+    """Nothing may be sent, since it could be filed under the wrong patient."""
 
 
 def require_usable_grid(size: Sequence[int], spacing_mm: Sequence[float]) -> None:

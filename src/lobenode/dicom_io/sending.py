@@ -1,77 +1,113 @@
-"""C-STORE to another node."""
+"""C-STORE to another node, and asking it to commit to what it has stored."""
 
-import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pydicom
-from pydicom import uid
+from pydicom import Dataset, uid
 from pydicom.filereader import read_file_meta_info
-from pynetdicom import AE, evt
+from pynetdicom import build_context, evt
 from pynetdicom.association import Association
+from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
+from lobenode.dicom_io.peer import Peer, PeerError
+from lobenode.dicom_io.reference import Reference
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Peer:
-    ae_title: str
-    host: str
-    port: int
-    timeout_seconds: float = 60
+COMMITMENT = uid.UID("1.2.840.10008.1.20.1")
+
+_COMMITMENT_INSTANCE = "1.2.840.10008.1.20.1.1"
+_NATIVE = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
 
 
-def store(paths: Sequence[Path], peer: Peer, *, calling_ae_title: str) -> Iterator[str | None]:
-    """Sends uncompressed files on one association. Yields None for each stored, else why not."""
-    entity = AE(calling_ae_title)
-    entity.connection_timeout = entity.acse_timeout = min(peer.timeout_seconds, 15)
-    entity.dimse_timeout = entity.network_timeout = peer.timeout_seconds
-    sop_classes = [read_file_meta_info(path).MediaStorageSOPClassUID for path in paths]
-    for sop_class in dict.fromkeys(sop_classes):
-        entity.add_requested_context(
-            sop_class, [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
-        )
-    try:
-        association = entity.associate(
-            peer.host,
-            peer.port,
-            ae_title=peer.ae_title,
-            evt_handlers=[(evt.EVT_CONN_OPEN, tune_socket, [peer.timeout_seconds])],
-        )
-    except OSError as error:
-        yield from [f"{peer.host} cannot be reached ({error}). Check its host name."] * len(paths)
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    stored: bool
+    remark: str | None = None
+    """Why not; or the warning that it was stored with."""
+
+
+def storage_context(sop_class: str, syntax: uid.UID) -> PresentationContext:
+    others = [] if syntax.is_compressed else [other for other in _NATIVE if other != syntax]
+    return build_context(sop_class, [syntax, *others])
+
+
+def commitment_context() -> PresentationContext:
+    return build_context(COMMITMENT, uid.ImplicitVRLittleEndian)
+
+
+def store(paths: Sequence[Path], peer: Peer) -> Iterator[Receipt]:
+    """One for each file, all on one association."""
+    kinds = [_kind(path) for path in paths]
+    contexts = {kind: storage_context(*kind) for kind in kinds if kind}
+    if not contexts:
+        yield from map(damaged, paths)
         return
+    answered = 0
     try:
-        for path, sop_class in zip(paths, sop_classes, strict=True):
-            yield _store_one(association, path, sop_class, peer)
-    finally:
-        association.release()
+        with peer.association(list(contexts.values())) as association:
+            for path, kind in zip(paths, kinds, strict=True):
+                yield _store_one(association, path, contexts[kind], peer) if kind else damaged(path)
+                answered += 1
+    except PeerError as error:
+        yield from [Receipt(False, str(error))] * (len(paths) - answered)
 
 
-def tune_socket(event: evt.Event, timeout_seconds: float) -> None:
-    """pynetdicom leaves its sockets blocking, so a peer that stalls would hold us for ever."""
-    connection = event.assoc.dul.socket
-    if connection is not None and connection.socket is not None:
-        connection.socket.settimeout(timeout_seconds)
-        connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+def damaged(path: Path) -> Receipt:
+    return Receipt(False, f"{path.name} is missing or damaged in storage.")
 
 
-def _store_one(association: Association, path: Path, sop_class: uid.UID, peer: Peer) -> str | None:
-    if association.is_rejected:
-        return (
-            f"{peer.ae_title} rejected the association. Check its AE title, and that it knows "
-            f"{association.ae.ae_title}."
+def request_commitment(
+    references: Sequence[Reference], peer: Peer, on_report: Callable[[evt.Event], tuple[int, None]]
+) -> None:
+    """The answer comes later, usually on an association of the peer's to our listener."""
+    request = Dataset()
+    request.TransactionUID, request.ReferencedSOPSequence = uid.generate_uid(), []
+    for reference in references:
+        item = Dataset()
+        item.ReferencedSOPClassUID = reference.sop_class_uid
+        item.ReferencedSOPInstanceUID = reference.sop_instance_uid
+        request.ReferencedSOPSequence.append(item)
+    context = commitment_context()
+    with peer.association([context], [(evt.EVT_N_EVENT_REPORT, on_report)]) as association:
+        if not association.is_established:
+            raise PeerError(peer.not_accepted(context))
+        status, _ = association.send_n_action(request, 1, COMMITMENT, _COMMITMENT_INSTANCE)
+        if status.get("Status") != 0:
+            raise PeerError(f"{peer.ae_title} did not take the request for Storage Commitment.")
+
+
+def _kind(path: Path) -> tuple[str, uid.UID] | None:
+    try:
+        meta = read_file_meta_info(path)
+        return meta.MediaStorageSOPClassUID, meta.TransferSyntaxUID
+    except Exception:  # one damaged file must not hold up the others
+        return None
+
+
+def _store_one(
+    association: Association, path: Path, context: PresentationContext, peer: Peer
+) -> Receipt:
+    if not any(
+        accepted.abstract_syntax == context.abstract_syntax
+        and accepted.transfer_syntax[0] in context.transfer_syntax
+        for accepted in association.accepted_contexts
+    ):
+        return Receipt(False, peer.not_accepted(context))
+    try:
+        dataset = pydicom.dcmread(path)
+        status = (
+            association.send_c_store(dataset).get("Status") if association.is_established else None
         )
-    if any(context.abstract_syntax == sop_class for context in association.rejected_contexts):
-        return f"{peer.ae_title} does not accept {sop_class.name}. Enable that SOP class there."
-    if not association.is_established:
-        return f"No association with {peer.host}:{peer.port}. Check that {peer.ae_title} is up."
-    try:
-        status = association.send_c_store(pydicom.dcmread(path)).get("Status")
-    except Exception as error:  # one damaged file must not hold up the others
-        return f"{path.name} could not be sent ({type(error).__name__})."
+    except Exception as error:
+        return Receipt(False, f"{path.name} could not be sent ({type(error).__name__}).")
     if status is None:
-        return f"{peer.ae_title} broke off or did not answer in {peer.timeout_seconds:g} s."
-    if code_to_category(status) not in (STATUS_SUCCESS, STATUS_WARNING):
-        return f"{peer.ae_title} answered status 0x{status:04X}. See its log."
-    return None
+        raise PeerError(
+            f"{peer.ae_title} broke off or did not answer in {peer.timeout_seconds:g} s."
+        )
+    if (category := code_to_category(status)) == STATUS_SUCCESS:
+        return Receipt(True)
+    if category == STATUS_WARNING:
+        return Receipt(True, f"{peer.ae_title} stored it with warning 0x{status:04X}.")
+    return Receipt(False, f"{peer.ae_title} answered status 0x{status:04X}. See its log.")
