@@ -1,33 +1,30 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from lobenode.pipeline.anatomy import Fissure, Lobe, Segmentation, Side
-from lobenode.reports.measuring import Hemithorax, Histograms
-from lobenode.reports.quality import Acquisition, assess
-from lobenode.reports.report import Quality
-
-SOUND = Segmentation(
-    lobes=None,
-    fissure_support=dict.fromkeys(Fissure, 0.9),
-    pleural_spaces={},
-    airway_ml=40,
-    confidence=dict.fromkeys(Lobe, 0.97),
-)
-THIN = Acquisition(thickness_mm=1, sharp_kernel=False)
+from lobenode.pipeline.anatomy import Fissure, Lobe, Side
+from lobenode.reports.extents import Heart
+from lobenode.reports.figures import Figures
+from lobenode.reports.measuring import Histograms
+from lobenode.reports.quality import Hemithorax, MissingLung, Observations, assess
+from lobenode.reports.report import Quality, SourceSeries
+from lobenode.reports.severity import with_severity
 
 
-def assessed(ml=(1100, 1000, 950, 450, 1200), airless_ml=0, segmentation=SOUND, scan=THIN, **left):
-    counts = np.zeros((6, 4472), np.int64)
-    counts[1:, 1400 - 850], counts[5, 1400 + 40] = ml, airless_ml
+def assessed(
+    ml=(1100, 1000, 950, 450, 1200), hu=-850, airless_ml=0, hazy_ml=0, seen=(), scan=(), **left
+):
+    counts, opacities = np.zeros((6, 4472)), np.zeros((6, 3))
+    counts[1:, 1400 + hu], counts[5, 1400 + 40], opacities[1, 1] = ml, airless_ml, hazy_ml
+    sides = {Side.LEFT: Hemithorax(**left), Side.RIGHT: Hemithorax()}
     regions, findings = assess(
-        Histograms(counts, 1.0),
-        segmentation,
-        {Side.LEFT: Hemithorax(**left), Side.RIGHT: Hemithorax()},
-        scan,
+        Observations(histograms=Histograms(counts, 1.0, opacities), sides=sides, **dict(seen)),
+        SourceSeries(**{"slices": 300, "thickness_mm": 1, "sharp_kernel": False, **dict(scan)}),
     )
     return regions, Quality(findings=findings)
+
+
+def missing(gap_mm, volume_ml):
+    return {"missing": (MissingLung(z_mm=-80, gap_mm=gap_mm, volume_ml=volume_ml),)}
 
 
 def test_a_usual_chest_passes():
@@ -45,17 +42,15 @@ def test_a_usual_chest_passes():
         ({"airless_ml": 300}, "airless_lung"),
         ({"pleural_space_ml": 300}, "pleural_space"),
         ({"pleural_space_cut_mm2": 4000}, "cavity_cut_off"),
-        (
-            {"segmentation": replace(SOUND, confidence={**SOUND.confidence, Lobe.RML: 0.6})},
-            "low_confidence",
-        ),
-        (
-            {"segmentation": replace(SOUND, fissure_support={Fissure.LEFT_OBLIQUE: 0.1})},
-            "fissure_unseen",
-        ),
-        ({"scan": replace(THIN, thickness_mm=5)}, "thick_slices"),
-        ({"scan": replace(THIN, lossy=True)}, "lossy"),
-        ({"scan": replace(THIN, expiratory=True)}, "expiratory"),
+        ({"seen": {"confidence": {Lobe.RML: 0.6}}}, "low_confidence"),
+        ({"seen": {"fissure_support": {Fissure.LEFT_OBLIQUE: 0.1}}}, "fissure_unseen"),
+        ({"seen": {"heart": Heart(leftwards_mm=-15, hu=40)}}, "situs_inversus"),
+        ({"hu": -700}, "probable_expiration"),
+        ({"hazy_ml": 600}, "heavy_opacity"),
+        (missing(2.5, 25), "missing_slices"),
+        ({"scan": {"thickness_mm": 5}}, "thick_slices"),
+        ({"scan": {"lossy": True}}, "lossy"),
+        ({"scan": {"expiratory": True}}, "expiratory"),
     ],
 )
 def test_each_doubt_asks_for_review(change, code):
@@ -68,7 +63,12 @@ def test_each_doubt_asks_for_review(change, code):
 
 @pytest.mark.parametrize(
     ("change", "verdict"),
-    [({"lung_cut_mm2": 4000}, "fail"), ({"ml": (0, 0, 950, 450, 1200)}, "review")],
+    [
+        ({"lung_cut_mm2": 4000}, "fail"),
+        (missing(12, 20), "fail"),
+        (missing(5, 120), "fail"),
+        ({"ml": (0, 0, 950, 450, 1200)}, "review"),
+    ],
 )
 def test_a_lung_that_is_cut_off_or_absent_gives_no_figure_and_no_total(change, verdict):
     regions, quality = assessed(**change)
@@ -89,9 +89,36 @@ def test_the_cavity_is_the_lung_and_the_pleural_space():
 
 
 def test_a_sharp_kernel_withholds_what_noise_distorts():
-    regions, quality = assessed(scan=replace(THIN, sharp_kernel=True))
+    regions, quality = assessed(scan={"sharp_kernel": True})
     assert [finding.code for finding in quality.findings] == ["sharp_kernel"]
     assert {(f.laa950_percent, f.laa910_percent, f.perc15_hu) for f in regions.values()} == {
         (None, None, None)
     }
     assert regions["lungs"].mean_hu == -850
+    assert regions["left_lung"].heterogeneity_points is None
+
+
+@pytest.mark.parametrize(
+    ("percent", "score"),
+    [
+        (0, 0),
+        (0.4, 0),
+        (1, 1),
+        (4.4, 1),
+        (5, 2),
+        (25, 2),
+        (26, 3),
+        (49, 3),
+        (50, 4),
+        (75, 4),
+        (76, 5),
+    ],
+)
+def test_the_severity_score_has_the_published_steps(percent, score):
+    lobe = Figures(volume_ml=1, ground_glass_percent=percent / 2, consolidation_percent=percent / 2)
+    scored = with_severity(dict.fromkeys(assessed()[0], lobe))
+    assert [scored[name].severity_score for name in ("rml", "left_lung", "lungs")] == [
+        score,
+        2 * score,
+        5 * score,
+    ]

@@ -73,6 +73,8 @@ class Person:
     height_cm: float | None = None
     report: Report | None = None
     operations: tuple[Operation, ...] = tuple(Operation)
+    operation_dates: tuple[datetime.date, ...] = ()
+    """Of the operations on their lungs so far."""
     problem: str | None = None
     """Why their entry could not be read."""
     warnings: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""The one typed report from which the SR, the JSON and the terminal's table are made."""
+"""The one typed report from which the SR, PDF, JSON and terminal's table are made."""
 
 import datetime
 from enum import StrEnum
@@ -73,6 +73,10 @@ class Finding(Value):
     code: str
     verdict: Verdict
     message: str
+    regions: tuple[str, ...] = ()
+    """It marks every figure of these regions."""
+    figures: tuple[str, ...] = ()
+    """And these figures in every region."""
 
 
 class Quality(Value):
@@ -87,6 +91,9 @@ class Quality(Value):
 
 class Patient(Value):
     id: str | None = None
+    issuer: str | None = None
+    name: str | None = None
+    birth_date: datetime.date | None = None
     sex: Sex | None = None
     age_years: float | None = None
     """At the time of the scan."""
@@ -97,6 +104,7 @@ class Patient(Value):
 class SourceStudy(Value):
     uid: str | None = None
     date: datetime.date | None = None
+    accession_number: str | None = None
 
 
 class SourceSeries(Value):
@@ -106,6 +114,31 @@ class SourceSeries(Value):
     thickness_mm: float
     reason: str | None = None
     """Why it was chosen."""
+    kernel: str | None = None
+    sharp_kernel: bool | None = None
+    contrast: bool = False
+    lossy: bool = False
+    expiratory: bool = False
+    scanner: str | None = None
+    kvp: float | None = None
+    tube_current_ma: float | None = None
+
+
+class Revision(Value):
+    version: int = 1
+    replaces: tuple[str, ...] = ()
+    """The SOP instance UIDs of the results before it."""
+    corrected: bool = False
+    corrected_by: str | None = None
+    correction: str | None = None
+    """The SOP instance UID of the corrected SEG, or the name of the file."""
+
+    @property
+    def outline(self) -> str:
+        if not self.corrected:
+            return "The outline is automatic."
+        author = " ".join((self.corrected_by or "").replace("^", " ").split())
+        return f"The outline was corrected by {author or 'a person not named'} ({self.correction})."
 
 
 class Software(Value):
@@ -121,5 +154,8 @@ class Report(Value):
     patient: Patient
     study: SourceStudy
     series: SourceSeries
+    expiratory_series: SourceSeries | None = None
+    baseline: SourceStudy | None = None
+    revision: Revision = Revision()
     quality: Quality
     regions: dict[str, Figures]

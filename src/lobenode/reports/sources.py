@@ -1,0 +1,61 @@
+"""The patient, study and series of a report, as the headers state them."""
+
+import statistics
+
+from pydicom import Dataset
+
+from lobenode.dicom_io import attributes
+from lobenode.dicom_io.headers import text
+from lobenode.dicom_io.selection import Candidate
+from lobenode.dicom_io.stack import Stack
+from lobenode.reports.predicted_tlc import Sex
+from lobenode.reports.report import Patient, SourceSeries, SourceStudy
+
+
+def patient_of(header: Dataset) -> Patient:
+    return Patient(
+        id=_stated(header, "PatientID"),
+        issuer=_stated(header, "IssuerOfPatientID"),
+        name=_stated(header, "PatientName"),
+        birth_date=attributes.date_of(header, "PatientBirthDate"),
+        sex={"M": Sex.MALE, "F": Sex.FEMALE}.get(attributes.sex_letter(header) or ""),
+        age_years=attributes.age_years(header),
+    )
+
+
+def study_of(header: Dataset) -> SourceStudy:
+    return SourceStudy(
+        uid=_stated(header, "StudyInstanceUID"),
+        date=attributes.date_of(header, "StudyDate"),
+        accession_number=_stated(header, "AccessionNumber"),
+    )
+
+
+def series_of(candidate: Candidate, stack: Stack, *, lossy: bool) -> SourceSeries:
+    header = stack.header
+    currents = [
+        current
+        for item in stack.slices[::10]
+        for keyword in ("XRayTubeCurrent", "XRayTubeCurrentInmA")
+        if (current := attributes.positive_number(item.header, keyword))
+    ]
+    scanner = filter(None, (_stated(header, k) for k in ("Manufacturer", "ManufacturerModelName")))
+    return SourceSeries(
+        uid=candidate.series.uid,
+        description=_stated(header, "SeriesDescription"),
+        slices=len(stack.slices),
+        thickness_mm=stack.thickness_mm,
+        reason=candidate.reason,
+        kernel=_stated(header, "ConvolutionKernel"),
+        sharp_kernel=attributes.has_sharp_kernel(header),
+        contrast=attributes.has_contrast(header),
+        lossy=lossy,
+        expiratory=candidate.expiratory,
+        scanner=" ".join(scanner) or None,
+        kvp=attributes.positive_number(header, "KVP"),
+        tube_current_ma=round(statistics.mean(currents)) if currents else None,
+    )
+
+
+def _stated(header: Dataset, keyword: str) -> str | None:
+    return text(header, keyword).replace("\0", "").strip()[:1000] or None
