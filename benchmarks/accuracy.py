@@ -30,7 +30,7 @@ def unpack_study(name, folder):
 
 def read_study(folder):
     best = rank_series(read_series(folder.rglob("*.dcm")), Patterns())[0]
-    return read_volume(best.stack)
+    return read_volume(best.stack)[0]
 
 
 def on_grid(path, image):

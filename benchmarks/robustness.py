@@ -15,8 +15,8 @@ import SimpleITK as sitk
 
 from benchmarks import alterations as alter
 from benchmarks.accuracy import DATA, dice, on_grid, read_study, unpack_study
-from lobenode.dicom_io.selection import Patterns
-from lobenode.node.analysis import Request, analyse_volume
+from lobenode.node.analysis import analyse_volume
+from lobenode.node.request import Request
 from lobenode.pipeline.anatomy import Lobe, Side
 from lobenode.pipeline.engine import load_engine
 from lobenode.reports.report import Region
@@ -92,7 +92,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--weights", type=Path)
     engine = load_engine("lobeprior", "auto", parser.parse_args().weights)
-    request = Request(patterns=Patterns(), engine=lambda: engine)
+    request = Request(engine=lambda: engine)
     with tempfile.TemporaryDirectory() as folder:
         base = reference_chest(unpack_study("LIDC-IDRI-0001", Path(folder)))
     regions = analyse_volume(as_image(base), request).report.regions

@@ -24,8 +24,8 @@ from lungmask.resunet import UNet
 
 from benchmarks.accuracy import DATA, read_study, unpack_study
 from lobenode.dicom_io.ct_series import write_ct_series
-from lobenode.dicom_io.selection import Patterns
-from lobenode.node.analysis import Request, analyse_study
+from lobenode.node.analysis import analyse_study
+from lobenode.node.request import Request
 from lobenode.pipeline.engine import load_engine
 from lobenode.pipeline.phantom import generated_chest
 
@@ -81,12 +81,12 @@ def measure(ct, folder, peer_seconds):
     command += ["--out", folder / "out", "--device", "cpu"]
     peaks = []
     engine = load_engine("lobeprior", "cpu")
-    request = Request(patterns=Patterns(), engine=lambda: engine)
+    request = Request(engine=lambda: engine)
     rows = {
         "`lobenode analyze`, cold process": lambda: peaks.append(
             int(subprocess.check_output([sys.executable, "-c", _PEAK_MEMORY, *command]))
         ),
-        "Files to SEG and SR, warm": lambda: analyse_study(paths, request),
+        "Files to all results, warm": lambda: analyse_study(paths, request),
         "Segmentation alone, warm": lambda: engine.segment(ct),
     }
     print(f"\n{len(paths)} slices; lungmask's networks take {peer_seconds:.0f} s")

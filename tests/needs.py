@@ -19,6 +19,10 @@ def program(name, package):
     return shutil.which(name, path=search) or _lack(f"{name} is not installed (from {package})")
 
 
+def file(path, package):
+    return path if Path(path).exists() else _lack(f"{path} is not installed (from {package})")
+
+
 def real_data():
     if not (DATA / "manifest.json").exists():
         _lack("no real CT: set LOBENODE_DATA to the data folder")

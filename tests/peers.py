@@ -1,11 +1,9 @@
 """The node and its peers, on loopback."""
 
-import json
 import socket
 import subprocess
 import sys
 import time
-import urllib.request
 from contextlib import contextmanager
 
 import pydicom
@@ -13,11 +11,17 @@ import yaml
 from pydicom import uid
 from pynetdicom import AE, build_context, evt
 
-from lobenode.dicom_io.sending import tune_socket
+from lobenode.dicom_io.transport import tune_socket
+from lobenode.node.config import load_config
 from lobenode.node.status import read_status
-from tests import needs
 
 HOST = "127.0.0.1"
+RESULT_CLASSES = (
+    uid.SegmentationStorage,
+    uid.ComprehensiveSRStorage,
+    uid.EncapsulatedPDFStorage,
+    uid.SecondaryCaptureImageStorage,
+)
 LOBENODE = [sys.executable, "-m", "lobenode"]
 
 
@@ -29,6 +33,16 @@ def lobenode(*arguments, **options):
 def free_port():
     with socket.create_server((HOST, 0)) as server:
         return server.getsockname()[1]
+
+
+def answers(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+def destination(to):
+    settings = to if isinstance(to, dict) else {"port": to}
+    return settings if "url" in settings else {"ae_title": "PACS", "host": HOST} | settings
 
 
 def wait_for(condition, seconds=180):
@@ -52,20 +66,20 @@ def send(port, objects, *, calling="PACS", called="LOBENODE"):
     )
     if not association.is_established:
         return None
-    statuses = [association.send_c_store(dataset).Status for dataset in datasets]
+    statuses = [association.send_c_store(dataset).get("Status") for dataset in datasets]
     association.release()
     return statuses
 
 
 @contextmanager
-def archive(
-    port, *, answer=lambda: 0, accepts=(uid.SegmentationStorage, uid.ComprehensiveSRStorage)
-):
+def archive(port, *, answer=lambda: 0, accepts=RESULT_CLASSES, pixels=True):
     """A storage SCP that knows Implicit VR only, as old ones do. Yields what it was sent."""
     received = []
 
     def keep(event):
         event.dataset.file_meta = event.file_meta
+        if not pixels:
+            event.dataset.pop("PixelData", None)
         received.append(event.dataset)
         return answer()
 
@@ -81,21 +95,26 @@ def archive(
 
 
 class Node:
-    """`lobenode serve` as a process of its own."""
+    """`lobenode serve` as a process of its own. A destination is a port, or its settings."""
 
-    def __init__(self, folder, destinations, **scheduler):
-        self.port, self.storage = free_port(), folder / "data"
+    def __init__(self, folder, destinations, database_url=None, **sections):
+        self.port, self.http_port, self.storage = free_port(), free_port(), folder / "data"
         self.config, self.log = folder / "config.yaml", folder / "node.log"
         settings = {
             "listener": {"port": self.port},
-            "storage": {"path": "data"},
-            "scheduler": {"quiet_seconds": 2, "retry_seconds": 0.2, **scheduler},
+            "console": {"port": self.http_port},
+            "storage": {"path": "data", "database_url": database_url, "min_free_gb": 0},
+            "scheduler": {"quiet_seconds": 1, "patience_seconds": 1, "retry_seconds": 0.2},
             "destinations": [
-                {"name": name, "ae_title": "PACS", "host": HOST, "port": port}
-                for name, port in destinations.items()
+                {"name": name, **destination(to)} for name, to in destinations.items()
             ],
         }
+        for name, given in sections.items():
+            settings[name] = settings.get(name, {}) | given if isinstance(given, dict) else given
         self.config.write_text(yaml.safe_dump(settings))
+
+    def command(self, *arguments):
+        return lobenode(*arguments, "--config", self.config)
 
     def __enter__(self):
         with self.log.open("w") as log:
@@ -110,49 +129,20 @@ class Node:
         self.process.wait(60)
 
     def status(self):
-        return read_status(self.storage, limit=100)
+        return read_status(load_config(self.config).storage, limit=1000)
 
     def settled_jobs(self, count):
         """Oldest first, once there are that many and none is waiting or running."""
 
         def settled():
-            jobs = self.status().jobs
-            busy = any(job.state in ("queued", "running") for job in jobs)
+            jobs = (status := self.status()).jobs
+            busy = status.studies_arriving or any(j.state in ("queued", "running") for j in jobs)
             return len(jobs) >= count and not busy and jobs[::-1]
 
         return wait_for(settled)
 
+    def delivered(self):
+        wait_for(lambda: self.status().objects_undelivered == 0)
 
-class Orthanc:
-    def __init__(self, folder):
-        self._program = needs.program("Orthanc", "Debian's orthanc")
-        self._folder, self._http_port, self.port = folder, free_port(), free_port()
-
-    @contextmanager
-    def running(self, node_port):
-        config = self._folder / "orthanc.json"
-        settings = {
-            "StorageDirectory": str(self._folder / "orthanc"),
-            "HttpPort": self._http_port,
-            "RemoteAccessAllowed": False,
-            "DicomAet": "PACS",
-            "DicomPort": self.port,
-            "DicomModalities": {"lobenode": ["LOBENODE", HOST, node_port]},
-        }
-        config.write_text(json.dumps(settings))
-        log = self._folder / "orthanc.log"
-        with subprocess.Popen(
-            [self._program, f"--logfile={log}", config], env={"TCP_NODELAY": "1"}
-        ) as process:
-            try:
-                wait_for(lambda: log.exists() and "Orthanc has started" in log.read_text(), 60)
-                yield self
-            finally:
-                process.terminate()
-
-    def call(self, path, body=None):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        request = urllib.request.Request(f"http://{HOST}:{self._http_port}{path}", body)
-        request.add_header("Content-Type", "application/octet-stream")
-        with opener.open(request, timeout=300) as response:
-            return json.load(response)
+    def files(self):
+        return [path for path in (self.storage / "studies").rglob("*") if path.is_file()]

@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 import struct
@@ -7,6 +8,7 @@ import pytest
 import SimpleITK as sitk
 from typer.testing import CliRunner
 
+from lobenode.dicom_io.ct_series import write_ct_series
 from lobenode.node.cli import app
 from tests.peers import lobenode
 from tests.series import block, write_block
@@ -26,7 +28,7 @@ def declined(source, out):
 def test_the_demo_names_its_chest_as_generated_and_shows_what_came_back(tmp_path):
     run = lobenode("demo", cwd=tmp_path)
     assert run.returncode == 0, run.stderr
-    for words in ("generated chest", "SEG Lung lobes", "SR  Lung volumes", "Right middle lobe"):
+    for words in ("generated chest", "Lung lobes SEG v1", "Lung lobes PDF", "Right middle lobe"):
         assert words in run.stdout
     assert list(tmp_path.iterdir()) == []
 
@@ -53,7 +55,7 @@ def test_an_empty_folder_and_text_files_are_declined(tmp_path):
 
 
 def test_the_tilted_head_is_declined(tmp_path, study):
-    assert "gantry tilt" in declined(study("head-tilt"), tmp_path / "out")
+    assert "No lungs" in declined(study("head-tilt"), tmp_path / "out")
 
 
 @pytest.mark.parametrize("name", ["ct.nii", "ct.nii.gz", "ct.nrrd", "ct.zip"])
@@ -109,3 +111,38 @@ def test_a_description_is_shown_as_text(tmp_path):
 def test_wrong_usage_exits_with_2(tmp_path, arguments, message):
     run = lobenode(*arguments, cwd=tmp_path)
     assert (run.returncode, message in run.stderr) == (2, True), run.stderr
+
+
+def test_a_baseline_gives_the_change_unless_an_operation_lies_between(tmp_path, small_chest):
+    patient = {"PatientID": "4711", "PatientBirthDate": "19600504", "PatientSex": "F"}
+    for year in (2020, 2024):
+        write_ct_series(small_chest, tmp_path / str(year), StudyDate=f"{year}0101", **patient)
+    invoke("analyze", tmp_path / "2020", "--out", tmp_path / "then")
+    changes = []
+    for day in ("2019-06-01", "1.6.2022"):
+        options = ["--out", tmp_path / "now", "--baseline", tmp_path / "then", "--operation", day]
+        assert invoke("analyze", tmp_path / "2024", *options).exit_code == 0
+        report = json.loads((tmp_path / "now/report.json").read_text())
+        changes.append(report["regions"]["rul"]["volume_change_ml"])
+    assert changes == [0, None]
+
+
+def test_batch_survives_bad_cases_resumes_and_writes_no_formula(tmp_path, small_chest):
+    cohort, out = tmp_path / "cohort", tmp_path / "out"
+    write_ct_series(small_chest, cohort / "=1+1" / "deep", PatientID="@SUM(A1)")
+    write_block(cohort / "block")
+    (cohort / "empty").mkdir()
+    (cohort / "cut.nii.gz").write_bytes(b"cut")
+    sitk.WriteImage(small_chest, cohort / "volume.nrrd")
+    run = lobenode("batch", cohort, "--out", out)
+    assert (run.returncode, "3 declined, 2 done" in run.stdout) == (0, True), run.stderr
+    with (out / "results.csv").open(encoding="utf-8-sig") as file:
+        first, *declined, last = csv.DictReader(file)
+    assert (first["case"], first["patient_id"]) == ("'=1+1", "'@SUM(A1)")
+    assert float(first["lungs_mean_hu"]) == float(last["lungs_mean_hu"]) < -700
+    assert all(row["reason"] and not row["lungs_volume_ml"] for row in declined)
+
+    made = {path: path.stat().st_mtime_ns for path in out.glob("*/report.json")}
+    sitk.WriteImage(small_chest, cohort / "cut.nii.gz")
+    assert "2 declined, 3 done" in lobenode("batch", cohort, "--out", out).stdout
+    assert made == {path: path.stat().st_mtime_ns for path in made}

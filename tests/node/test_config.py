@@ -2,7 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from lobenode.node.config import Config, ConfigError, load_config
+from lobenode.node.config import Config, load_config
+from lobenode.node.config_section import ConfigError
+from lobenode.node.output_style import OutputStyle
 
 SHIPPED = Path(__file__).parents[2] / "config.yaml"
 
@@ -14,7 +16,10 @@ def load(folder, text, encoding="utf-8"):
 
 def test_the_shipped_file_states_every_key_with_its_default(tmp_path):
     shipped, empty = load(tmp_path, SHIPPED.read_text()), load(tmp_path, "")
-    assert shipped.model_copy(update={"destinations": ()}) == empty
+    assert shipped.model_dump(exclude={"destinations"}) == empty.model_dump(
+        exclude={"destinations"}
+    )
+    assert shipped.destinations[0].style == OutputStyle()
     assert empty.storage.path == tmp_path / "lobenode-data"
     for section, keys in Config().model_dump().items():
         assert all(f"{key}:" in SHIPPED.read_text() for key in (section, *keys))
@@ -47,6 +52,21 @@ def test_values_stay_as_typed(tmp_path):
         ("selection: {exclude: ['mip|']}", "matches an empty description"),
         ("scheduler: {quiet_seconds: nan}", "scheduler.quiet_seconds"),
         ("destinations: [{name: a, host: b, port: 1}]", "destinations.0.ae_title"),
+        (
+            "destinations: [{name: a, url: 'http://b', seg: {transfer_syntax: rle}}]",
+            "a binary SEG cannot be written as rle",
+        ),
+        (
+            "destinations: [{name: a, url: 'https://b', token: abc}]",
+            "a secret does not belong here",
+        ),
+        ("destinations: [{name: a, url: 'http://b', token: {env: T}}]", "only over https"),
+        ("destinations: [pacs]", "destinations.0"),
+        ("routes: [{destinations: [pacs]}]", "not under destinations"),
+        ("workers: {dask_address: 'tcp://192.0.2.1:8786'}", "Dask needs a tls://"),
+        ("listener: {tls: {certificate: a, key: b}}", "trusted to check the senders"),
+        ("listener: {allowed_addresses: [pacs]}", "allowed_addresses.0"),
+        ("storage: {database_url: 'mysql://a'}", "give postgresql://"),
         ("listener:\n\tport: 1", "line 2"),
         ("[" * 5000, "not valid YAML"),
     ],

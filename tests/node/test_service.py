@@ -1,98 +1,200 @@
+"""The running node, on each database."""
+
 import json
 import subprocess
 import sys
 
+import pydicom
 import pytest
+from pydicom import uid
 
-from tests.peers import Node, Orthanc, archive, free_port, lobenode, send, wait_for
+from benchmarks import endurance
+from lobenode.dicom_io.ct_series import write_ct_series
+from tests.node.test_corrections import corrected
+from tests.peers import HOST, Node, archive, free_port, send, wait_for
 from tests.series import write_block
+from tests.servers import fetch
+
+PATIENT = {
+    "PatientID": "SECRET42",
+    "PatientName": "Sesame^Open",
+    "PatientBirthDate": "19600504",
+    "PatientSex": "F",
+}
 
 
-@pytest.mark.parametrize("name", ["generated", "LIDC-IDRI-0001"])
-def test_a_study_that_orthanc_forwards_gains_a_seg_and_an_sr(tmp_path, study, name):
-    paths, orthanc = sorted(study(name).rglob("*.dcm")), Orthanc(tmp_path)
-    with Node(tmp_path, {"pacs": orthanc.port}) as node, orthanc.running(node.port):
-        [study_id] = {orthanc.call("/instances", p.read_bytes())["ParentStudy"] for p in paths}
-        before = orthanc.call("/series")
-        forwarded = orthanc.call("/modalities/lobenode/store", study_id.encode())
-        assert (forwarded["InstancesCount"], forwarded["FailedInstancesCount"]) == (len(paths), 0)
+@pytest.fixture
+def chest_series(tmp_path, small_chest):
+    def write(name="ct", **attributes):
+        given = {"SeriesDescription": "Chest", **PATIENT, **attributes}
+        return write_ct_series(small_chest, tmp_path / name, **given)
 
-        [job] = node.settled_jobs(1)
-        assert job.state == "done", job.reason
-        wait_for(lambda: node.status().objects_undelivered == 0)
-        assert orthanc.call("/studies") == [study_id]
-        new = [s for s in orthanc.call(f"/studies/{study_id}/series") if s["ID"] not in before]
-        assert sorted(series["MainDicomTags"]["Modality"] for series in new) == ["SEG", "SR"]
-    assert node.process.returncode == 0
+    return write
 
 
-def test_acknowledged_images_and_results_outlive_kills_and_an_outage(tmp_path, study):
-    paths, port = sorted(study().iterdir()), free_port()
-    node = Node(tmp_path, {"dead": free_port(), "pacs": port})
-    with node:
-        assert set(send(node.port, paths[:70])) == {0}
-        node.process.kill()
-    with node:
-        assert set(send(node.port, paths[70:])) == {0}
-        wait_for(lambda: [job for job in node.status().jobs if job.state == "running"])
-        node.process.kill()
-    with node:
-        job = node.settled_jobs(1)[-1]
-        assert job.report.series.slices == len(paths)
-        wait_for(lambda: all(item.error for item in node.status().jobs[0].deliveries))
-        assert "Check that PACS is up" in lobenode("status", "--config", node.config).stdout
-        node.process.kill()
-    answers = iter([0xA700])
-    with archive(port, answer=lambda: next(answers, 0)) as received, node:
-        wait_for(lambda: node.status().objects_undelivered == 2)
-    assert len(received) == 3
-    assert len({dataset.SOPInstanceUID for dataset in received}) == 2
-    status = json.loads(lobenode("status", "--json", cwd=tmp_path).stdout)
-    deliveries = status["jobs"][0]["deliveries"]
-    assert {item["destination"]: item["delivered"] for item in deliveries} == {
-        "dead": False,
-        "pacs": True,
-    }
+def descriptions(received):
+    return [dataset.SeriesDescription for dataset in received]
 
 
-def test_late_slices_count_but_repeats_and_our_own_objects_send_nothing(tmp_path, study):
-    paths, port = sorted(study().iterdir()), free_port()
-    with archive(port) as received, Node(tmp_path, {"pacs": port}) as node:
-        send(node.port, paths[:80] + paths[81:])
+def test_kills_lose_no_image_and_double_no_result(tmp_path, database_url):
+    outcome = endurance.kills(tmp_path, 4, 2, database_url)
+    assert sum(outcome["kills while"].values()) == 4
+
+
+def test_several_senders_and_an_outage_end_delivered_with_an_empty_spool(tmp_path):
+    assert endurance.load(tmp_path, 4, 4)["MB left on disk, all of it the database"] < 5
+
+
+def test_a_study_from_first_images_to_correction_and_expiry(tmp_path, chest_series, database_url):
+    paths, port = chest_series(), free_port()
+    study_uid = pydicom.dcmread(paths[0]).StudyInstanceUID
+    with archive(port) as received, Node(tmp_path, {"pacs": port}, database_url) as node:
+        send(node.port, paths[:40] + paths[41:])
         [first] = node.settled_jobs(1)
-        assert (first.state, "gap of 4 mm" in first.reason) == ("declined", True)
+        assert "missing_slices" in [finding.code for finding in first.report.quality.findings]
+        node.delivered()
 
-        send(node.port, paths[80:81])
-        assert node.settled_jobs(2)[1].state == "done"
-        wait_for(lambda: len(received) == 2)
+        send(node.port, paths[40:41])
+        assert (node.settled_jobs(2)[1].version, node.delivered()) == (2, None)
+        assert all(" v2 (" in words for words in descriptions(received[4:]))
 
         assert set(send(node.port, [*received, *paths[:5]])) == {0}
         assert node.status().studies_arriving == 0
-
-        same = {"StudyInstanceUID": first.study_uid, "PatientID": "SECRET42"}
-        send(node.port, write_block(tmp_path / "scout", slices=1, **same))
+        send(
+            node.port,
+            write_block(tmp_path / "scout", slices=1, StudyInstanceUID=study_uid, **PATIENT),
+        )
         assert node.settled_jobs(3)[2].state == "unchanged"
-        assert (len(received), node.status().objects_undelivered) == (2, 0)
 
-        people = ["--donor-sex=M", "--donor-age=40", "--donor-height=180", "--recipient-sex=M"]
-        people += ["--recipient-age=40", "--recipient-height=180", "--recipient", first.study_uid]
-        [candidate] = json.loads(lobenode("match", *people, "--json", cwd=tmp_path).stdout)[
-            "candidates"
-        ]
-        assert (candidate["id"], candidate["scan"]["date"]) == ("SECRET42", "2000-01-01")
+        send(node.port, [corrected(received[4])])
+        assert node.settled_jobs(4)[3].report.revision.corrected_by == "Doe^Jane"
+        node.delivered()
+        assert "queued as job 5" in node.command("retry", 1).stdout
+        assert (node.settled_jobs(5)[4].state, len(received)) == ("unchanged", 12)
 
-        second = lobenode("serve", "--config", node.config)
+        second = node.command("serve")
         assert (second.returncode, "Another lobenode" in second.stderr) == (2, True)
-    assert "SECRET42" not in node.log.read_text()
-    assert "Sesame" not in node.log.read_text()
+        log = node.log.read_text()
+    assert (node.process.returncode, "SECRET42" in log, "Sesame" in log) == (0, False, False)
+    assert {json.loads(line)["level"] for line in log.splitlines()} == {"info"}
+
+    with (
+        archive(port) as later,
+        Node(tmp_path, {"pacs": port}, database_url, storage={"keep_days": 0}) as node,
+    ):
+        wait_for(lambda: len(node.files()) == 1)  # the corrected outline
+        send(node.port, paths[30:50])
+        assert (node.settled_jobs(6)[5].state, later) == ("unchanged", [])
+        wait_for(lambda: len(node.files()) == 1)
+
+        send(node.port, [corrected(received[0])])
+        assert "have expired" in node.settled_jobs(7)[6].reason
+        assert descriptions(wait_for(lambda: later)) == ["Lung lobes report v4 (no result)"]
+
+        people = ["--donor-sex=M", "--donor-age=40", "--donor-height=180", "--recipient-height=165"]
+        matched = node.command("match", *people, "--recipient", study_uid, "--json")
+        assert json.loads(matched.stdout)["candidates"][0]["id"] == "SECRET42"
+        trail = map(json.loads, node.command("audit", study_uid, "--json").stdout.splitlines())
+        assert {entry["action"] for entry in trail} == {
+            "received",
+            "sent",
+            "retried",
+            "deleted",
+            "viewed",
+        }
 
 
-def test_a_job_that_overruns_fails_after_three_attempts(tmp_path, study):
-    with Node(tmp_path, {}, job_timeout_seconds=0.01) as node:
-        send(node.port, sorted(study().iterdir()))
+def test_mixed_patients_are_held_until_corrected_and_then_unlinked(
+    tmp_path, chest_series, database_url
+):
+    port, ids = free_port(), {"StudyInstanceUID": "1.2.3", "StudyDate": "20200101"}
+    (tmp_path / "list.csv").write_text("ID;Sex;Age;Height\nSECRET42;F;60;1,65\n")
+    with Node(
+        tmp_path, {"pacs": port}, database_url, matching={"waiting_list": "list.csv"}
+    ) as node:
+        send(node.port, chest_series("first", **ids))
+        assert node.settled_jobs(1)[0].report.patient.height_cm == 165
+        renamed = chest_series("renamed", PatientID="OTHER", **ids)
+        send(node.port, chest_series("second", StudyDate="20220101"))
+        assert str(node.settled_jobs(2)[1].report.baseline.date) == "2020-01-01"
+
+        send(node.port, renamed[:10])
+        assert node.settled_jobs(3)[2].state == "held"
+        metrics = fetch(f"http://{HOST}:{node.http_port}/metrics").decode()
+        assert 'lobenode_studies_stalled{state="held"} 1.0' in metrics
+        assert json.loads(fetch(f"http://{HOST}:{node.http_port}/health"))["status"] == "ok"
+        with archive(port) as received:
+            node.command("retry")
+            wait_for(lambda: node.status().objects_undelivered == 4)
+            assert "1.2.3" not in {dataset.StudyInstanceUID for dataset in received}
+
+            send(node.port, renamed[10:])
+            assert node.settled_jobs(4)[3].report.patient.id == "OTHER"
+            node.delivered()
+            assert [d.PatientID for d in received if d.StudyInstanceUID == "1.2.3"] == ["OTHER"] * 4
+        send(node.port, chest_series("third", StudyDate="20210101"))
+        assert node.settled_jobs(5)[4].report.baseline is None
+
+        assert node.command("forget", "1.2.3").returncode == 0
+        assert not any(b"OTHER" in path.read_bytes()[:2000] for path in node.files())
+
+
+def test_routes_styles_notices_and_a_dead_destination(tmp_path, chest_series):
+    ports = {name: free_port() for name in ("pacs", "transplant", "dead")}
+    slim = {
+        "port": ports["transplant"],
+        "outputs": ["sr"],
+        "series_number": 70,
+        "series_description": "Donor",
+    }
+    route = {"description": "donor", "priority": 5, "destinations": ["transplant"]}
+    node = Node(
+        tmp_path, ports | {"transplant": slim}, routes=[route], scheduler={"quiet_seconds": 3}
+    )
+    with archive(ports["pacs"]) as pacs, archive(ports["transplant"]) as transplant:
+        with node:
+            send(node.port, write_block(tmp_path / "head", StudyDescription="Head"))
+            send(node.port, write_block(tmp_path / "bad", slices=5, StudyDescription="CT Thorax"))
+            send(node.port, chest_series("donor", StudyDescription="Organ DONOR"))
+            node.process.kill()
+        with node:
+            assert [job.state for job in node.settled_jobs(3)] == ["declined", "declined", "done"]
+            wait_for(lambda: node.status().objects_undelivered == 1)
+    assert descriptions(pacs) == ["Lung lobes report v1 (no result)"]
+    assert sorted((d.SeriesNumber, d.SeriesDescription[:20]) for d in transplant) == [
+        (71, "Donor SR v1 (automat"),
+        (71, "Donor SR v1 (no resu"),
+    ]
+    assert "Job 3" in next(
+        line for line in node.log.read_text().splitlines() if "analysing" in line
+    )
+
+
+def test_a_thick_series_waits_for_the_thin_one(tmp_path, chest, chest_series):
+    with Node(tmp_path, {}, scheduler={"patience_seconds": 600}) as node:
+        send(node.port, chest_series(StudyInstanceUID="1.2.3"))
+        wait_for(lambda: any("Waiting for" in (job.reason or "") for job in node.status().jobs))
+        send(
+            node.port,
+            write_ct_series(chest[0], tmp_path / "thin", StudyInstanceUID="1.2.3", **PATIENT),
+        )
         [job] = node.settled_jobs(1)
-    assert (job.state, "Raise scheduler.job_timeout_seconds" in job.reason) == ("failed", True)
-    assert "attempt 3 of 3" in node.log.read_text()
+    assert (job.version, job.report.series.thickness_mm) == (1, 2)
+
+
+def test_a_job_that_overruns_fails_after_three_attempts_with_a_notice(tmp_path, chest_series):
+    port = free_port()
+    with archive(port) as received:
+        with Node(tmp_path, {"pacs": port}, scheduler={"job_timeout_seconds": 0.01}) as node:
+            send(node.port, chest_series())
+            [job] = node.settled_jobs(1)
+            node.delivered()
+        assert (job.state, "Raise scheduler.job_timeout_seconds" in job.reason) == ("failed", True)
+        assert [dataset.SOPClassUID for dataset in received] == [uid.SecondaryCaptureImageStorage]
+        assert "NEEDS ATTENTION" in node.command("status").stdout
+        with Node(tmp_path, {"pacs": port}) as node:
+            node.command("retry")
+            assert node.settled_jobs(2)[1].state == "done"
 
 
 def test_the_listening_process_does_not_import_torch():

@@ -3,7 +3,7 @@ from datetime import date, datetime
 import openpyxl
 import pytest
 
-from lobenode.node.config import ConfigError
+from lobenode.node.config_section import ConfigError
 from lobenode.node.waiting_list import read_waiting_list
 from tests.peers import lobenode
 

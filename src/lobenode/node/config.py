@@ -1,37 +1,39 @@
 """config.yaml: its keys, their defaults, and errors that say what to change."""
 
-import difflib
-import ipaddress
 import re
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 
 import yaml
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    ConfigDict,
+    BeforeValidator,
+    Discriminator,
     Field,
+    Tag,
     ValidationError,
     field_validator,
     model_validator,
 )
 
 from lobenode.dicom_io import selection
+from lobenode.node.config_section import (
+    AeTitle,
+    ConfigError,
+    Name,
+    RelativePath,
+    Seconds,
+    Secret,
+    Section,
+)
+from lobenode.node.destinations import DicomDestination, Source, Tls, WebDestination, is_loopback
 from lobenode.pipeline.engine import DeviceName, EngineName
 from lobenode.reports.matching import Criteria
 
 _MAX_BYTES = 2**20
-
-
-class ConfigError(Exception):
-    """The settings cannot be used as they are."""
-
-
-def _ae_title(value: str) -> str:
-    if not re.fullmatch(r"[ -\[\]-~]{1,16}", value):
-        raise ValueError("an AE title has 1 to 16 ASCII characters and no backslash")
-    return value
+_PATIENCE_IN_QUIET_PERIODS = 4
 
 
 def _pattern(value: str) -> str:
@@ -46,26 +48,11 @@ def _pattern(value: str) -> str:
     return value
 
 
-AeTitle = Annotated[str, AfterValidator(_ae_title)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
-Name = Annotated[str, Field(min_length=1, max_length=255)]
-Seconds = Annotated[float, Field(gt=0, le=86_400)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, str_strip_whitespace=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        for key in given:
-            if key not in cls.model_fields:
-                [nearest] = difflib.get_close_matches(str(key).lower(), cls.model_fields, 1, 0)
-                raise ValueError(f"unknown key '{key}'; the nearest known one is '{nearest}'")
-        # A key with nothing after it, as when its lines are commented out, keeps its default.
-        return {key: value for key, value in given.items() if value not in ("", "~", "null")}
+Network = Annotated[
+    IPv4Network | IPv6Network, BeforeValidator(lambda text: ip_network(text, False))
+]
+Destination = DicomDestination | WebDestination
 
 
 class ListenerConfig(Section):
@@ -73,30 +60,92 @@ class ListenerConfig(Section):
     host: Name = "127.0.0.1"
     port: int = Field(default=11112, ge=0, le=65535)
     allowed_callers: tuple[AeTitle, ...] = ()
+    allowed_addresses: tuple[Network, ...] = ()
     max_associations: int = Field(default=32, ge=1, le=1000)
+    max_object_mb: int = Field(default=2048, ge=1, le=2048)
+    idle_seconds: Seconds = 120
+    tls: Tls | None = None
 
     @model_validator(mode="after")
     def _no_strangers(self) -> Self:
-        try:
-            loopback = ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            loopback = self.host == "localhost"
-        if not loopback and not self.allowed_callers:
+        if not is_loopback(self.host) and not self.allowed_callers:
             raise ValueError(
                 f"{self.host} is open to the network, so allowed_callers must list the AE titles "
                 "that may send"
             )
+        if self.tls and not self.tls.mutual:
+            raise ValueError("tls needs certificate, key, and trusted to check the senders by")
         return self
 
 
 class StorageConfig(Section):
-    path: Path = Path("lobenode-data")
+    path: RelativePath = Path("lobenode-data")
+    keep_days: float = Field(default=7, ge=0, le=36_500)
+    min_free_gb: float = Field(default=2, ge=0, allow_inf_nan=False)
+    database_url: str | None = None
+    database_password: Secret | None = None
+
+    @field_validator("database_url")
+    @classmethod
+    def _postgresql(cls, url: str | None) -> str | None:
+        if url and not re.match(r"postgres(ql)?(\+\w+)?://", url):
+            raise ValueError("give postgresql://USER@HOST/DATABASE, or nothing for SQLite")
+        if url and urlsplit(url).port == 0:
+            raise ValueError("the port cannot be 0")
+        return url
 
 
 class SchedulerConfig(Section):
     quiet_seconds: Seconds = 30
+    patience_seconds: Seconds | None = None
     job_timeout_seconds: Seconds = 600
     retry_seconds: Seconds = 5
+
+    @property
+    def patience(self) -> float:
+        return self.patience_seconds or _PATIENCE_IN_QUIET_PERIODS * self.quiet_seconds
+
+
+class WorkersConfig(Section):
+    jobs: int = Field(default=1, ge=1, le=256)
+    dask_address: Name | None = None
+    tls: Tls | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _busy_cluster(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("dask_address") and not given.get("jobs"):
+            return given | {"jobs": 4}
+        return given
+
+    @model_validator(mode="after")
+    def _encrypted(self) -> Self:
+        address = self.dask_address or "127.0.0.1"
+        parts = urlsplit(address if "://" in address else f"tcp://{address}")
+        secure = parts.scheme == "tls" and self.tls is not None and self.tls.mutual
+        if not secure and (
+            parts.scheme != "tcp" or self.tls or not is_loopback(parts.hostname or "")
+        ):
+            raise ValueError(
+                "off loopback, Dask needs a tls:// address, and tls with certificate, key, trusted"
+            )
+        return self
+
+
+class ConsoleConfig(Section):
+    host: Name = "127.0.0.1"
+    port: int = Field(default=8112, ge=0, le=65535)
+
+
+class ReportsConfig(Section):
+    severity_score: bool = False
+
+
+class Route(Section):
+    calling_ae_title: AeTitle | None = None
+    description: Pattern | None = None
+    priority: int = Field(default=0, ge=-1000, le=1000)
+    destinations: tuple[Name, ...] = ()
 
 
 class SelectionConfig(Section):
@@ -112,36 +161,51 @@ class SelectionConfig(Section):
 class PipelineConfig(Section):
     engine: EngineName = "lobeprior"
     device: DeviceName = "auto"
-    weights: Path | None = None
+    weights: RelativePath | None = None
+
+    def overridden(self, engine: EngineName | None, device: DeviceName | None) -> Self:
+        return self.model_copy(
+            update={"engine": engine or self.engine, "device": device or self.device}
+        )
 
 
 class MatchingConfig(Section, Criteria):
-    pass
+    waiting_list: RelativePath | None = Field(default=None, exclude=True)
 
 
-class Destination(Section):
-    name: Name
-    ae_title: AeTitle
-    host: Name
-    port: int = Field(ge=1, le=65535)
-    timeout_seconds: Seconds = 60
+def _kind_of_destination(given: Any) -> str:
+    web = "url" in given if isinstance(given, dict) else isinstance(given, WebDestination)
+    return "[web]" if web else "[dicom]"
 
 
 class Config(Section):
     listener: ListenerConfig = ListenerConfig()
-    storage: StorageConfig = StorageConfig()
+    storage: StorageConfig = Field(default_factory=dict)  # type: ignore[assignment]
     scheduler: SchedulerConfig = SchedulerConfig()
     selection: SelectionConfig = SelectionConfig()
     pipeline: PipelineConfig = PipelineConfig()
+    workers: WorkersConfig = WorkersConfig()
+    reports: ReportsConfig = ReportsConfig()
     matching: MatchingConfig = MatchingConfig()
-    destinations: tuple[Destination, ...] = ()
+    console: ConsoleConfig = ConsoleConfig()
+    routes: tuple[Route, ...] = ()
+    sources: tuple[Source, ...] = ()
+    destinations: tuple[
+        Annotated[
+            Annotated[DicomDestination, Tag("[dicom]")] | Annotated[WebDestination, Tag("[web]")],
+            Discriminator(_kind_of_destination),
+        ],
+        ...,
+    ] = ()
 
-    @field_validator("destinations")
-    @classmethod
-    def _distinct(cls, destinations: tuple[Destination, ...]) -> tuple[Destination, ...]:
-        if len({destination.name for destination in destinations}) < len(destinations):
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        names = [destination.name for destination in self.destinations]
+        if len(set(names)) < len(names):
             raise ValueError("two destinations have the same name")
-        return destinations
+        if unknown := {name for route in self.routes for name in route.destinations} - set(names):
+            raise ValueError(f"a route names '{min(unknown)}', which is not under destinations")
+        return self
 
 
 class _Loader(yaml.BaseLoader):
@@ -161,26 +225,18 @@ def load_config(path: Path) -> Config:
         if path.stat().st_size > _MAX_BYTES:
             raise ConfigError(f"{path} is over 1 MiB, so it is no config file.")
         with path.open("rb") as file:
-            config = Config.model_validate(yaml.load(file, _Loader) or {})
+            settings = yaml.load(file, _Loader) or {}
+        return Config.model_validate(settings, context={"folder": path.absolute().parent})
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid YAML in UTF-8: {error}") from None
     except ValidationError as error:
         problems = (
-            f"  {'.'.join(map(str, item['loc'])) or 'top level'}: "
+            f"  {'.'.join(str(key) for key in item['loc'] if str(key)[0] != '[') or 'top level'}: "
             + item["msg"]
             .removeprefix("Value error, ")
             .replace("a valid tuple", "a list, as [a, b]")
             for item in error.errors()
         )
         raise ConfigError("\n".join([f"{path} cannot be used:", *problems])) from None
-
-    folder = path.absolute().parent
-    weights = config.pipeline.weights and folder / config.pipeline.weights.expanduser()
-    return config.model_copy(
-        update={
-            "storage": StorageConfig(path=folder / config.storage.path.expanduser()),
-            "pipeline": config.pipeline.model_copy(update={"weights": weights}),
-        }
-    )

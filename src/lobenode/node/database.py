@@ -1,8 +1,9 @@
 """The node's only truth: what came, what was made of it, and what is still to be sent."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from enum import StrEnum
-from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
@@ -16,7 +17,13 @@ from sqlalchemy.orm import (
     sessionmaker,
 )
 
+from lobenode.node.config import StorageConfig
+from lobenode.node.config_section import ConfigError
+
 DATABASE_FILE = "lobenode.sqlite"
+REVISION = "2"
+WRITE_LOCK, NODE_LOCK = 0x10BE0, 0x10BE1
+"""PostgreSQL advisory locks."""
 
 Sessions = sessionmaker[Session]
 
@@ -27,13 +34,25 @@ class JobState(StrEnum):
     DONE = "done"
     UNCHANGED = "unchanged"
     DECLINED = "declined"
+    HELD = "held"
     FAILED = "failed"
 
 
 _MOVES = {
-    JobState.QUEUED: {JobState.RUNNING},
+    JobState.QUEUED: {JobState.RUNNING, JobState.DECLINED},
     JobState.RUNNING: set(JobState) - {JobState.RUNNING},
 }
+ACTIVE = (JobState.QUEUED, JobState.RUNNING)
+
+
+class Action(StrEnum):
+    RECEIVED = "received"
+    REJECTED = "rejected"
+    SENT = "sent"
+    VIEWED = "viewed"
+    PULLED = "pulled"
+    RETRIED = "retried"
+    DELETED = "deleted"
 
 
 def now() -> datetime:
@@ -51,6 +70,14 @@ class Study(Base):
     uid: Mapped[str] = mapped_column(unique=True)
     last_arrival: Mapped[datetime]
     needs_job: Mapped[bool] = mapped_column(index=True)
+    priority: Mapped[int | None]
+    destinations: Mapped[list[str] | None] = mapped_column(sa.JSON(none_as_null=True))
+    """With the priority, from the route that it matched."""
+    patient_key: Mapped[str | None]
+    """Of its latest image."""
+    stalled: Mapped[str | None] = mapped_column(index=True)
+    """`held` or `failed`, while it waits for the administrator."""
+    has_files: Mapped[bool] = mapped_column(default=True, server_default=sa.true(), index=True)
 
 
 class Instance(Base):
@@ -61,6 +88,9 @@ class Instance(Base):
     sop_instance_uid: Mapped[str]
     sop_class_uid: Mapped[str]
     path: Mapped[str]
+    image_digest: Mapped[str | None] = mapped_column(index=True)
+    """Of its position and pixels, which a correction of the patient's details leaves alone."""
+    patient_digest: Mapped[str | None]
 
 
 class Job(Base):
@@ -70,27 +100,39 @@ class Job(Base):
     state: Mapped[str] = mapped_column(default=JobState.QUEUED, index=True)
     attempts: Mapped[int] = mapped_column(default=0)
     queued_at: Mapped[datetime] = mapped_column(default=now)
+    not_before: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
     reason: Mapped[str | None]
     report: Mapped[dict[str, Any] | None] = mapped_column(sa.JSON(none_as_null=True))
     fingerprint: Mapped[str | None]
+    version: Mapped[int | None]
+    """Of a result or a notice that was issued."""
+    patient_key: Mapped[str | None] = mapped_column(index=True)
+    """Set only while its report is the study's current one, and so a possible baseline."""
 
     study: Mapped[Study] = relationship()
-    results: Mapped[list["Result"]] = relationship()
+    results: Mapped[list["Result"]] = relationship(order_by="Result.id", back_populates="job")
 
     def move(self, state: JobState, reason: str | None = None) -> None:
         if state not in _MOVES.get(JobState(self.state), ()):
             raise ValueError(f"Job {self.id} cannot go from {self.state} to {state}.")
-        self.state, self.reason = state, reason
+        self.state, self.reason = state, reason and reason.replace("\0", "")
+        self.finished_at = None if state in ACTIVE else now()
 
 
 class Result(Base):
     __tablename__ = "result"
 
     job_id: Mapped[int] = mapped_column(sa.ForeignKey("job.id"), index=True)
-    sop_instance_uid: Mapped[str]
+    sop_instance_uid: Mapped[str] = mapped_column(index=True)
+    sop_class_uid: Mapped[str | None]
+    series_uid: Mapped[str | None]
     path: Mapped[str]
 
-    deliveries: Mapped[list["Delivery"]] = relationship(back_populates="result")
+    job: Mapped[Job] = relationship(back_populates="results")
+    deliveries: Mapped[list["Delivery"]] = relationship(
+        back_populates="result", cascade="all, delete-orphan"
+    )
 
 
 class Delivery(Base):
@@ -102,12 +144,28 @@ class Delivery(Base):
     due_at: Mapped[datetime] = mapped_column(default=now)
     delivered_at: Mapped[datetime | None] = mapped_column(index=True)
     error: Mapped[str | None]
+    """Or, once delivered, a warning."""
 
     result: Mapped[Result] = relationship(back_populates="deliveries")
 
 
-def connect(storage: Path, *, writing: bool = True) -> sa.Engine:
-    url = sa.URL.create("sqlite", database=str(storage / DATABASE_FILE))
+class Event(Base):
+    """The audit trail. It names studies by UID, and no patient."""
+
+    __tablename__ = "event"
+
+    at: Mapped[datetime] = mapped_column(default=now)
+    action: Mapped[str]
+    study_uid: Mapped[str | None] = mapped_column(index=True)
+    actor: Mapped[str]
+    detail: Mapped[str | None]
+
+
+def connect(storage: StorageConfig, *, writing: bool = True) -> sa.Engine:
+    """A writing transaction takes one lock first, so that each read-then-write is atomic."""
+    if storage.database_url:
+        return _postgresql(storage, writing=writing)
+    url = sa.URL.create("sqlite", database=str(storage.path / DATABASE_FILE))
     engine = sa.create_engine(
         url, connect_args={"timeout": 60}, max_overflow=-1, hide_parameters=True
     )
@@ -120,7 +178,53 @@ def connect(storage: Path, *, writing: bool = True) -> sa.Engine:
 
     @sa.event.listens_for(engine, "begin")
     def begin(connection: sa.Connection) -> None:
-        # Taking the write lock first makes each read-then-write atomic among our threads.
         connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
 
     return engine
+
+
+def _postgresql(storage: StorageConfig, *, writing: bool) -> sa.Engine:
+    url = sa.make_url(storage.database_url or "").set(drivername="postgresql+psycopg")
+    if storage.database_password:
+        url = url.set(password=storage.database_password.read())
+    try:
+        engine = sa.create_engine(
+            url, connect_args={"connect_timeout": 10}, pool_pre_ping=True, hide_parameters=True
+        )
+    except ImportError:
+        raise ConfigError('PostgreSQL needs `pip install "lobenode[postgresql]"`.') from None
+    if writing:
+
+        @sa.event.listens_for(engine, "begin")
+        def begin(connection: sa.Connection) -> None:
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({WRITE_LOCK})")
+
+    return engine
+
+
+@contextmanager
+def opened(storage: StorageConfig, *, writing: bool) -> Iterator[Sessions]:
+    """For a command beside the node, which is what makes and upgrades the database."""
+    never_run = ConfigError(
+        f"No node has run in {storage.path}. Give the config file that `lobenode serve` uses."
+    )
+    if not (storage.database_url or (storage.path / DATABASE_FILE).exists()):
+        raise never_run
+    engine = connect(storage, writing=writing)
+    try:
+        with engine.connect() as connection:
+            if not sa.inspect(connection).has_table("alembic_version"):
+                raise never_run
+            if connection.scalar(sa.text("SELECT version_num FROM alembic_version")) != REVISION:
+                raise ConfigError(
+                    "The database is of another version. Start `lobenode serve` first."
+                )
+        yield sessionmaker(engine)
+    except sa.exc.OperationalError as error:
+        raise unreachable(error) from None
+    finally:
+        engine.dispose()
+
+
+def unreachable(error: sa.exc.OperationalError) -> ConfigError:
+    return ConfigError(f"The database cannot be used: {str(error.orig).strip().splitlines()[0]}")

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pydicom
 from pydicom import Dataset, uid
-from pynetdicom import AE, build_context, evt
+from pynetdicom import AE, AllStoragePresentationContexts, build_context, evt
 
 from lobenode.dicom_io.headers import Instance, read_series
 from lobenode.dicom_io.refusal import DeclinedError
 from lobenode.dicom_io.selection import Patterns, rank_series
-from lobenode.dicom_io.sending import tune_socket
-from lobenode.node.config import Config
-from lobenode.node.database import JobState
+from lobenode.dicom_io.transport import tune_socket
+from lobenode.node.config import Config, StorageConfig
+from lobenode.node.database import ACTIVE, JobState
 from lobenode.node.service import running_node
 from lobenode.node.status import read_status
 from lobenode.node.worker import WorkerError
@@ -42,8 +42,9 @@ def round_trip(paths: Sequence[Path], storage: Path, on_stage: Callable[[str], N
         config = Config.model_validate(
             {
                 "listener": {"host": _HOST, "port": 0},
-                "storage": {"path": storage},
-                "scheduler": {"quiet_seconds": 2},
+                "storage": {"path": storage, "min_free_gb": 0},
+                "console": {"port": 0},
+                "scheduler": {"quiet_seconds": 2, "patience_seconds": 2},
                 "destinations": [
                     {"name": "demo", "ae_title": _PACS, "host": _HOST, "port": pacs_port}
                 ],
@@ -52,7 +53,7 @@ def round_trip(paths: Sequence[Path], storage: Path, on_stage: Callable[[str], N
         with running_node(config) as node_port:
             _route(instances, config.listener.ae_title, node_port, on_stage)
             on_stage("Waiting for the node to analyse the study")
-            report = _await_delivery(storage)
+            report = _await_delivery(config.storage)
     return RoundTrip(len(instances), returned, report)
 
 
@@ -66,8 +67,7 @@ def _pacs() -> Iterator[tuple[int, list[Dataset]]]:
 
     entity = AE(_PACS)
     entity.maximum_pdu_size = 0
-    for sop_class in (uid.SegmentationStorage, uid.ComprehensiveSRStorage):
-        entity.add_supported_context(sop_class)
+    entity.supported_contexts = AllStoragePresentationContexts
     server = entity.start_server((_HOST, 0), block=False, evt_handlers=[(evt.EVT_C_STORE, keep)])
     try:
         yield (server.server_address[1] if server else 0), returned
@@ -100,17 +100,19 @@ def _route(
         association.release()
 
 
-def _await_delivery(storage: Path) -> Report:
+def _await_delivery(storage: StorageConfig) -> Report:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
         time.sleep(0.2)
         status = read_status(storage, limit=10)
         if status.studies_arriving or status.objects_undelivered:
             continue
-        if any(job.state in (JobState.QUEUED, JobState.RUNNING) for job in status.jobs):
+        if any(job.state in ACTIVE for job in status.jobs):
             continue
         if report := next((job.report for job in status.jobs if job.report), None):
             return report
+        if not status.jobs:
+            raise DeclinedError("The study holds no CT images.")
         job = status.jobs[0]
         raise (DeclinedError if job.state == JobState.DECLINED else WorkerError)(job.reason)
     raise WorkerError(f"No result came back in {_PATIENCE_SECONDS} s.")

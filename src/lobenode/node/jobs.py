@@ -1,35 +1,54 @@
-"""Turns quiet studies into jobs, and jobs into results in the outbox."""
+"""Turns quiet studies into jobs, and runs them."""
 
 import logging
 import threading
-import time
-from datetime import timedelta
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from pathlib import Path
 
 import sqlalchemy as sa
+from sqlalchemy.orm import Session
 
-from lobenode.dicom_io.refusal import DeclinedError
+from lobenode.dicom_io.refusal import MAX_FILES, DeclinedError, MixedPatientsError
+from lobenode.dicom_io.seg_format import SEG_CLASSES
+from lobenode.dicom_io.slices import CT_CLASSES
+from lobenode.node import issuing, tasks
 from lobenode.node.config import Config
-from lobenode.node.database import Delivery, Instance, Job, JobState, Result, Sessions, Study, now
+from lobenode.node.config_section import ConfigError
+from lobenode.node.database import Instance, Job, JobState, Sessions, Study, now
+from lobenode.node.metrics import ANALYSIS_SECONDS
+from lobenode.node.request import Context, IncompleteError, configured_context
 from lobenode.node.spool import Spool
-from lobenode.node.worker import Outcome, Worker, WorkerError
+from lobenode.node.worker import Executor, UnavailableError, WorkerError
+from lobenode.pipeline.engine import EngineUnavailableError
+from lobenode.reports.report import Report
 
 log = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 3
 
+_MOST_BASELINES = 20
+_NOTICE_SECONDS = 120
+_UNAVAILABLE_SECONDS = 10
+_FAILED = "The analysis failed for a technical reason. Ask the PACS administrator to retry it."
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Claim:
+    job_id: int
+    paths: list[Path]
+    context: Context
+    patience_ends: datetime
+    last_attempt: bool
+
 
 class Jobs:
     def __init__(
-        self,
-        config: Config,
-        spool: Spool,
-        sessions: Sessions,
-        worker: Worker,
-        stopping: threading.Event,
+        self, config: Config, spool: Spool, sessions: Sessions, stopping: threading.Event
     ) -> None:
         self._config, self._spool, self._sessions = config, spool, sessions
-        self._worker, self._stopping = worker, stopping
-        self._started = now()
+        self._stopping, self._started = stopping, now()
+        self._running: dict[Executor, int] = {}
 
     def queue_quiet_studies(self) -> None:
         quiet_since = now() - timedelta(seconds=self._config.scheduler.quiet_seconds)
@@ -39,66 +58,131 @@ class Jobs:
             quiet = sa.select(Study).filter_by(needs_job=True)
             for study in session.scalars(quiet.where(Study.last_arrival <= quiet_since)).all():
                 study.needs_job = False
-                waiting = sa.select(Job).filter_by(study_id=study.id, state=JobState.QUEUED)
-                if session.scalar(waiting) is None:
-                    session.add(Job(study=study))
+                queue_job(session, study)
 
-    def run_queued(self) -> None:
-        while not self._stopping.is_set() and (claimed := self._claim()):
-            self._run(*claimed)
-
-    def _claim(self) -> tuple[int, str, list[str]] | None:
-        with self._sessions.begin() as session:
-            # Jobs run one at a time, so one that is marked as running now was interrupted.
-            for job in session.scalars(sa.select(Job).filter_by(state=JobState.RUNNING)).all():
-                _retry_or_fail(job, "The node was interrupted during the analysis.")
-            queue = sa.select(Job).filter_by(state=JobState.QUEUED).join(Study)
-            queue = queue.where(~Study.needs_job).order_by(Job.attempts, Job.id)
-            if (first := session.scalar(queue.limit(1))) is None:
-                return None
-            first.move(JobState.RUNNING)
-            first.attempts += 1
-            paths = session.scalars(sa.select(Instance.path).filter_by(study_id=first.study_id))
-            log.info("Job %d: analysing study %d.", first.id, first.study_id)
-            return first.id, first.study.uid, list(paths)
-
-    def _run(self, job_id: int, study_uid: str, paths: list[str]) -> None:
-        started = time.monotonic()
+    def run_queued(self, executor: Executor) -> None:
         try:
-            outcome = self._worker.analyse([self._spool.root / path for path in paths])
-            self._finish(job_id, study_uid, outcome)
-        except (DeclinedError, WorkerError, OSError) as error:
-            with self._sessions.begin() as session:
-                job = session.get_one(Job, job_id)
-                if isinstance(error, DeclinedError):
-                    job.move(JobState.DECLINED, str(error))
-                    log.info("Job %d: declined; `lobenode status` says why.", job_id)
-                elif self._stopping.is_set():
-                    job.attempts -= 1
-                    job.move(JobState.QUEUED)
+            while not self._stopping.is_set() and (claim := self._claim(executor)):
+                self._run(claim, executor)
+        finally:
+            self._running.pop(executor, None)
+
+    def _claim(self, executor: Executor) -> _Claim | None:
+        self._running.pop(executor, None)
+        with self._sessions.begin() as session:
+            busy = []
+            for begun in session.scalars(sa.select(Job).filter_by(state=JobState.RUNNING)).all():
+                if begun.id in list(self._running.values()):
+                    busy.append(begun.study_id)
                 else:
-                    _retry_or_fail(job, str(error))
-        else:
-            log.info("Job %d: finished in %.1f s.", job_id, time.monotonic() - started)
+                    # It costs no attempt, but goes last in case it was what stopped the node.
+                    begun.move(JobState.QUEUED, "The node was interrupted during the analysis.")
+                    begun.queued_at = now()
+            queue = sa.select(Job).filter_by(state=JobState.QUEUED).join(Study)
+            queue = queue.where(~Study.needs_job, Study.id.not_in(busy))
+            queue = queue.where(sa.func.coalesce(Job.not_before, Job.queued_at) <= now())
+            urgency = sa.func.coalesce(Study.priority, 0).desc()
+            job = session.scalar(queue.order_by(urgency, Job.attempts, Job.queued_at).limit(1))
+            if job is None:
+                return None
+            job.move(JobState.RUNNING)
+            claim = self._claim_of(session, job)
+            log.info("Job %d: analysing study %d.", job.id, job.study_id)
+            self._running[executor] = job.id
+            return claim
 
-    def _finish(self, job_id: int, study_uid: str, outcome: Outcome) -> None:
+    def _claim_of(self, session: Session, job: Job) -> _Claim:
+        study = job.study
+        wanted = sa.select(Instance.path).filter_by(study_id=study.id)
+        wanted = wanted.where(Instance.sop_class_uid.in_((*CT_CLASSES, *SEG_CLASSES)))
+        paths = session.scalars(wanted.order_by(Instance.id.desc()).limit(MAX_FILES + 1))
+        earlier = (
+            sa.select(Job.report).join(Study).where(Job.patient_key == (study.patient_key or ""))
+        )
+        earlier = earlier.where(Study.id != study.id, Study.patient_key == Job.patient_key)
+        reports = session.scalars(earlier.order_by(Job.id.desc()).limit(_MOST_BASELINES))
+        version, replaces = issuing.next_version(session, study)
+        patience = timedelta(seconds=self._config.scheduler.patience)
+        patience_ends = max(study.last_arrival, self._started) + patience
+        return _Claim(
+            job_id=job.id,
+            paths=[self._spool.root / path for path in paths],
+            context=Context(
+                styles=list(dict.fromkeys(issuing.styles(self._config, study).values())),
+                earlier=[Report.model_validate(report) for report in reports],
+                version=version,
+                replaces=replaces,
+                may_wait=now() < patience_ends,
+            ),
+            patience_ends=patience_ends,
+            last_attempt=job.attempts + 1 >= MAX_ATTEMPTS,
+        )
+
+    def _run(self, claim: _Claim, executor: Executor) -> None:
+        config, job_id = self._config, claim.job_id
+        try:
+            if len(claim.paths) > MAX_FILES:
+                raise DeclinedError(f"The study has over {MAX_FILES} images. Send the chest alone.")
+            context = configured_context(config, claim.context)
+            with ANALYSIS_SECONDS.time():
+                seconds = config.scheduler.job_timeout_seconds
+                outcome = executor.run(
+                    tasks.analyse_routed, claim.paths, config.pipeline, context, seconds=seconds
+                )
+            issuing.issue(job_id, outcome, config, self._spool, self._sessions)
+        except IncompleteError:
+            self._postpone(job_id, claim.patience_ends, "Waiting for a thinner or fuller series.")
+        except (UnavailableError, EngineUnavailableError, ConfigError) as error:
+            if not self._stopping.is_set():
+                log.error("Job %d: cannot be tried now. %s", job_id, error)
+            wait = timedelta(seconds=0 if self._stopping.is_set() else _UNAVAILABLE_SECONDS)
+            self._postpone(job_id, now() + wait, str(error))
+        except MixedPatientsError as error:
+            issuing.hold(job_id, str(error), self._sessions)
+        except DeclinedError as error:
+            outcome = tasks.Outcome(reason=str(error))
+            issuing.issue(job_id, outcome, config, self._spool, self._sessions)
+        except (WorkerError, OSError) as error:
+            self._count_failure(claim, str(error), executor)
+
+    def _postpone(self, job_id: int, until: datetime, reason: str) -> None:
         with self._sessions.begin() as session:
             job = session.get_one(Job, job_id)
-            done = sa.select(Job).filter_by(study_id=job.study_id, state=JobState.DONE)
-            latest = session.scalar(done.order_by(Job.id.desc()).limit(1))
-            if latest is not None and latest.fingerprint == outcome.fingerprint:
-                job.move(JobState.UNCHANGED, f"The same result as job {latest.id}; not sent again.")
+            job.move(JobState.QUEUED, reason)
+            job.not_before = until
+
+    def _count_failure(self, claim: _Claim, reason: str, executor: Executor) -> None:
+        with self._sessions.begin() as session:
+            job = session.get_one(Job, claim.job_id)
+            job.attempts += 1
+            log.error(
+                "Job %d: attempt %d of %d failed: %s", job.id, job.attempts, MAX_ATTEMPTS, reason
+            )
+            if not claim.last_attempt:
+                job.move(JobState.QUEUED, reason)
                 return
-        paths = {uid: self._spool.write(study_uid, data) for uid, data in outcome.objects.items()}
-        with self._sessions.begin() as session:
-            job = session.get_one(Job, job_id)
-            job.move(JobState.DONE)
-            job.report, job.fingerprint = outcome.report, outcome.fingerprint
-            for uid, path in paths.items():
-                deliveries = [Delivery(destination=to.name) for to in self._config.destinations]
-                job.results.append(Result(sop_instance_uid=uid, path=path, deliveries=deliveries))
+        notice, context = (
+            tasks.Outcome(),
+            replace(claim.context, patterns=self._config.selection.patterns),
+        )
+        try:
+            notice = executor.run(
+                tasks.notify,
+                claim.paths,
+                self._config.pipeline,
+                context,
+                _FAILED,
+                seconds=_NOTICE_SECONDS,
+            )
+        except (WorkerError, UnavailableError, DeclinedError, OSError):
+            log.error("Job %d: no notice of its failure could be made.", claim.job_id)
+        outcome = replace(notice, reason=reason)
+        issuing.issue(claim.job_id, outcome, self._config, self._spool, self._sessions, failed=True)
 
 
-def _retry_or_fail(job: Job, reason: str) -> None:
-    job.move(JobState.QUEUED if job.attempts < MAX_ATTEMPTS else JobState.FAILED, reason)
-    log.error("Job %d: attempt %d of %d failed: %s", job.id, job.attempts, MAX_ATTEMPTS, reason)
+def queue_job(session: Session, study: Study) -> Job:
+    waiting = sa.select(Job).filter_by(study_id=study.id, state=JobState.QUEUED)
+    job = session.scalar(waiting.limit(1)) or Job(study=study)
+    job.not_before = None
+    session.add(job)
+    return job

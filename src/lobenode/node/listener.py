@@ -1,122 +1,112 @@
-"""C-ECHO and C-STORE. Success is answered only once the object is on disk and recorded."""
+"""Who may connect, and what they may propose."""
 
+import ipaddress
 import logging
+import threading
+import time
+from functools import partial
+from typing import Any
 
 import sqlalchemy as sa
-from pydicom import uid
 from pynetdicom import AE, _config, evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+from pynetdicom.transport import ThreadedAssociationServer
 
-from lobenode.dicom_io.headers import text
-from lobenode.dicom_io.sending import tune_socket
-from lobenode.dicom_io.stack import CT_CLASSES
-from lobenode.node.config import ConfigError, ListenerConfig
-from lobenode.node.database import Instance, Sessions, Study, now
+from lobenode.dicom_io.sending import COMMITMENT
+from lobenode.dicom_io.syntaxes import EITHER, LOSSLESS, LOSSY
+from lobenode.dicom_io.transport import MAX_PDU_BYTES, tune_socket
+from lobenode.node.config import Config
+from lobenode.node.config_section import ConfigError
+from lobenode.node.database import Action, Event, Sessions
+from lobenode.node.intake import Intake
+from lobenode.node.metrics import ASSOCIATIONS_REJECTED
+from lobenode.node.outbox import record_commitment
 from lobenode.node.spool import Spool
 
 log = logging.getLogger(__name__)
 
-_SUCCESS = 0x0000
-_OUT_OF_RESOURCES = 0xA700
-_CANNOT_UNDERSTAND = 0xC000
-_IDLE_SECONDS = 120
-_MAX_PDU_BYTES = 2**20
-_LOSSLESS = (
-    *uid.UncompressedTransferSyntaxes,
-    uid.RLELossless,
-    uid.JPEGLossless,
-    uid.JPEGLosslessSV1,
-    uid.JPEGLSLossless,
-    uid.JPEG2000Lossless,
-    uid.HTJ2KLossless,
-    uid.HTJ2KLosslessRPCL,
-)
+_SECONDS_BETWEEN_REJECTIONS_RECORDED = 1
 
 
 class Listener:
-    def __init__(self, config: ListenerConfig, spool: Spool, sessions: Sessions) -> None:
-        self._spool, self._sessions = spool, sessions
+    def __init__(self, config: Config, spool: Spool, sessions: Sessions) -> None:
+        self._settings = settings = config.listener
+        self._sessions, self._last_rejection = sessions, -float("inf")
         # A PACS routes whole studies, private SOP classes and all, and stops at a refusal.
         _config.UNRESTRICTED_STORAGE_SERVICE = True
         _config.LOG_HANDLER_LEVEL = "none"
-        self._entity = AE(config.ae_title)
-        self._entity.add_supported_context(Verification)
-        self._entity.require_called_aet = True
-        self._entity.require_calling_aet = list(config.allowed_callers)
-        self._entity.maximum_associations = config.max_associations
-        self._entity.maximum_pdu_size = _MAX_PDU_BYTES
-        self._entity.network_timeout = _IDLE_SECONDS
+        self._entity = entity = AE(settings.ae_title)
+        entity.add_supported_context(Verification)
+        entity.add_supported_context(COMMITMENT, scu_role=False, scp_role=True)
+        entity.require_called_aet = True
+        entity.require_calling_aet = list(settings.allowed_callers)
+        entity.maximum_associations = settings.max_associations
+        entity.maximum_pdu_size = MAX_PDU_BYTES
+        entity.network_timeout = settings.idle_seconds
+        entity.acse_timeout = min(settings.idle_seconds, 15)
+        limits = [settings.idle_seconds, settings.max_object_mb * 2**20]
         try:
-            server = self._entity.start_server(
-                (config.host, config.port),
-                block=False,
+            server = entity.make_server(
+                (settings.host, settings.port),
+                ssl_context=settings.tls.context(server=True) if settings.tls else None,
                 evt_handlers=[
-                    (evt.EVT_CONN_OPEN, tune_socket, [_IDLE_SECONDS]),
+                    (evt.EVT_CONN_OPEN, tune_socket, limits),
                     (evt.EVT_REQUESTED, _prefer_lossless),
-                    (evt.EVT_REJECTED, _log_rejection),
-                    (evt.EVT_C_STORE, self._store),
+                    (evt.EVT_REJECTED, self._on_rejection),
+                    (evt.EVT_C_STORE, Intake(config, spool, sessions).store),
+                    (evt.EVT_N_EVENT_REPORT, partial(record_commitment, config, sessions)),
                 ],
+                server_class=ThreadedAssociationServer,
             )
         except OSError as error:
             raise ConfigError(
-                f"Cannot listen on {config.host}:{config.port}: {error.strerror}. Change "
+                f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. Change "
                 "listener.host or listener.port, or stop what is using them."
             ) from None
-        self.port = server.server_address[1] if server else config.port
+        server.verify_request = self._admits  # type: ignore[method-assign]
+        server.socket.listen(128)  # type: ignore[union-attr]
+        entity._servers.append(server)  # as start_server does
+        threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+        self.port: int = server.server_address[1]
 
     def stop(self) -> None:
         self._entity.shutdown()
 
-    def _store(self, event: evt.Event) -> int:
-        meta = event.file_meta
-        sop_class_uid = str(meta.MediaStorageSOPClassUID)
-        try:
-            study_uid = text(event.dataset, "StudyInstanceUID")
-        except Exception:  # pydicom raises errors of many kinds on damaged data
-            log.warning("Refused an object that cannot be parsed.")
-            return _CANNOT_UNDERSTAND
-        if sop_class_uid in CT_CLASSES and not study_uid:
-            log.warning("Refused a CT image without a StudyInstanceUID.")
-            return _CANNOT_UNDERSTAND
-        try:
-            path = self._spool.write(study_uid, event.encoded_dataset())
-            self._record(study_uid, str(meta.MediaStorageSOPInstanceUID), sop_class_uid, path)
-        except (OSError, sa.exc.OperationalError) as error:
-            log.error("Refused an object, since it could not be stored: %s", error)
-            return _OUT_OF_RESOURCES
-        return _SUCCESS
+    def _admits(self, request: Any, client_address: Any) -> bool:
+        """Before a byte is read, so that strangers cannot fill the places of those we know."""
+        address = ipaddress.ip_address(client_address[0])
+        address = getattr(address, "ipv4_mapped", None) or address
+        networks = self._settings.allowed_addresses
+        if networks and not any(address in network for network in networks):
+            self._rejected(str(address), "Its address is not in listener.allowed_addresses.")
+            return False
+        # Those just over the limit are told so by pynetdicom; a flood costs no thread.
+        return len(self._entity.active_associations) < 2 * self._settings.max_associations + 8
 
-    def _record(self, study_uid: str, sop_instance_uid: str, sop_class_uid: str, path: str) -> None:
-        with self._sessions.begin() as session:
-            study = session.scalar(sa.select(Study).filter_by(uid=study_uid))
-            if study is None:
-                study = Study(uid=study_uid, last_arrival=now(), needs_job=True)
-                session.add(study)
-                session.flush()
-                log.info("Study %d: receiving.", study.id)
-            key = {"study_id": study.id, "sop_instance_uid": sop_instance_uid}
-            instance = session.scalar(sa.select(Instance).filter_by(**key)) or Instance(**key)
-            # Other objects, our own results routed back among them, start nothing.
-            if sop_class_uid in CT_CLASSES and instance.path != path:
-                study.needs_job = True
-            instance.sop_class_uid, instance.path = sop_class_uid, path
-            study.last_arrival = now()
-            session.add(instance)
+    def _on_rejection(self, event: evt.Event) -> None:
+        if (request := event.assoc.requestor.primitive) is not None:
+            self._rejected(
+                f"{request.calling_ae_title!r} at {event.assoc.requestor.address}",
+                f"It called {request.called_ae_title!r}. Check listener.ae_title, allowed_callers "
+                "and max_associations.",
+            )
+
+    def _rejected(self, who: str, why: str) -> None:
+        ASSOCIATIONS_REJECTED.inc()
+        if time.monotonic() - self._last_rejection < _SECONDS_BETWEEN_REJECTIONS_RECORDED:
+            return
+        self._last_rejection = time.monotonic()
+        log.warning("Rejected %s. %s", who, why)
+        try:
+            with self._sessions.begin() as session:
+                session.add(Event(action=Action.REJECTED, actor=who, detail=why))
+        except sa.exc.SQLAlchemyError:
+            log.error("The rejection could not be written to the audit trail.")
 
 
 def _prefer_lossless(event: evt.Event) -> None:
     """pynetdicom takes the first syntax proposed; a lossy one would have the sender degrade it."""
     for context in event.assoc.requestor.requested_contexts:
-        context.transfer_syntax.sort(key=lambda syntax: syntax not in _LOSSLESS)
-
-
-def _log_rejection(event: evt.Event) -> None:
-    request = event.assoc.requestor.primitive
-    if request is not None:
-        log.warning(
-            "Rejected an association from %r at %s to %r. Check listener.ae_title, "
-            "allowed_callers and max_associations.",
-            request.calling_ae_title,
-            event.assoc.requestor.address,
-            request.called_ae_title,
+        context.transfer_syntax.sort(
+            key=lambda s: (s not in LOSSLESS, s not in EITHER, s not in LOSSY)
         )

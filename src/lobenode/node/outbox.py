@@ -2,64 +2,168 @@
 
 import logging
 import threading
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sa
-from pydicom.errors import InvalidDicomError
 from pydicom.filereader import read_file_meta_info
+from pynetdicom import evt
+from sqlalchemy.orm import Session
 
-from lobenode.dicom_io.sending import Peer, store
+from lobenode.dicom_io.headers import text
+from lobenode.dicom_io.peer import PeerError
+from lobenode.dicom_io.reference import Reference
+from lobenode.dicom_io.sending import Receipt, request_commitment, store
 from lobenode.node.config import Config, Destination
-from lobenode.node.database import Delivery, Result, Sessions, now
+from lobenode.node.config_section import ConfigError
+from lobenode.node.database import (
+    ACTIVE,
+    Action,
+    Delivery,
+    Event,
+    Job,
+    JobState,
+    Result,
+    Sessions,
+    Study,
+    now,
+)
+from lobenode.node.destinations import DicomDestination, WebDestination
+from lobenode.node.metrics import DELIVERIES
 
 log = logging.getLogger(__name__)
 
 _LONGEST_WAIT_SECONDS = 900
+_COMMITMENT_WAIT_SECONDS = 3600
 _BATCH = 20
 
 
 def deliver_due(
     destination: Destination, config: Config, sessions: Sessions, stopping: threading.Event
 ) -> None:
+    # New images may show that a result is of the wrong patient, or soon replace it.
+    other = sa.orm.aliased(Job)
+    unsettled = sa.exists().where(other.study_id == Study.id, other.state.in_(ACTIVE))
+    query = (
+        sa.select(Delivery.id, Result.path)
+        .select_from(Delivery)
+        .join(Result)
+        .join(Job)
+        .join(Study)
+        .where(Delivery.destination == destination.name, Delivery.delivered_at.is_(None))
+        .where(Delivery.due_at <= now(), ~Study.needs_job, ~unsettled)
+        .where(Study.stalled.is_distinct_from(JobState.HELD))
+        .order_by(sa.func.coalesce(Study.priority, 0).desc(), Delivery.attempts, Delivery.id)
+    )
     with sessions.begin() as session:
-        query = sa.select(Delivery.id, Result.path).join(Result)
-        query = query.where(
-            Delivery.destination == destination.name,
-            Delivery.delivered_at.is_(None),
-            Delivery.due_at <= now(),
-        )
-        rows = session.execute(query.order_by(Delivery.attempts, Delivery.id).limit(_BATCH)).all()
-
-    due: dict[int, Path] = {}
-    for delivery_id, name in rows:
-        try:
-            read_file_meta_info(config.storage.path / name)
-        except (OSError, InvalidDicomError):
-            _record(delivery_id, f"{name} is missing or damaged in storage.", config, sessions)
-        else:
-            due[delivery_id] = config.storage.path / name
+        due = {
+            key: config.storage.path / path for key, path in session.execute(query.limit(_BATCH))
+        }
     if not due:
         return
-    peer = Peer(**destination.model_dump(exclude={"name"}))
-    errors = store(list(due.values()), peer, calling_ae_title=config.listener.ae_title)
-    for delivery_id, error in zip(due, errors, strict=True):
-        _record(delivery_id, error, config, sessions)
+    committing = isinstance(destination, DicomDestination) and destination.storage_commitment
+    stored = {}
+    for (key, path), receipt in zip(
+        due.items(), _send(list(due.values()), destination, config), strict=True
+    ):
+        with sessions.begin() as session:
+            if (delivery := session.get(Delivery, key)) is not None:
+                _record(session, delivery, receipt, config, committing=committing)
+        if receipt.stored:
+            stored[key] = path
         if stopping.is_set():
             return
+    if isinstance(destination, DicomDestination) and committing and stored:
+        _ask_commitment(stored, destination, config, sessions)
 
 
-def _record(delivery_id: int, error: str | None, config: Config, sessions: Sessions) -> None:
+def record_commitment(config: Config, sessions: Sessions, event: evt.Event) -> tuple[int, None]:
+    """A peer's N-EVENT-REPORT. It can speak only for what was sent to its own AE title."""
+    speaker = event.assoc.remote["ae_title"]
+    names = [
+        to.name
+        for to in config.destinations
+        if isinstance(to, DicomDestination) and to.ae_title == speaker and to.storage_commitment
+    ]
+    waiting = sa.select(Delivery).join(Result).where(Delivery.destination.in_(names))
+    waiting = waiting.where(Delivery.delivered_at.is_(None), Delivery.attempts > 0)
     with sessions.begin() as session:
-        delivery = session.get_one(Delivery, delivery_id)
-        delivery.attempts += 1
-        delivery.error = error
-        job_id, destination = delivery.result.job_id, delivery.destination
-        if error is None:
-            delivery.delivered_at = now()
-            log.info("Job %d: an object was delivered to %s.", job_id, destination)
-        else:
-            doubled = config.scheduler.retry_seconds * 2 ** min(delivery.attempts - 1, 20)
-            wait = min(doubled, _LONGEST_WAIT_SECONDS)
-            delivery.due_at = now() + timedelta(seconds=wait)
-            log.warning("Job %d: %s Next try at %s in %g s.", job_id, error, destination, wait)
+        for keyword in ("ReferencedSOPSequence", "FailedSOPSequence"):
+            uids = [
+                text(item, "ReferencedSOPInstanceUID")
+                for item in event.event_information.get(keyword, [])
+            ]
+            for delivery in session.scalars(waiting.where(Result.sop_instance_uid.in_(uids))).all():
+                if keyword == "FailedSOPSequence":
+                    _postpone(delivery, f"{speaker} refused to commit to keeping it.", config)
+                else:
+                    delivery.delivered_at, delivery.error = now(), None
+    return 0, None
+
+
+def _send(paths: Sequence[Path], destination: Destination, config: Config) -> Iterator[Receipt]:
+    try:
+        if isinstance(destination, WebDestination):
+            return destination.peer().store(paths)
+        return store(paths, destination.peer(config.listener.ae_title))
+    except ConfigError as error:  # a secret or a certificate has gone since the start
+        return iter([Receipt(False, str(error))] * len(paths))
+
+
+def _record(
+    session: Session, delivery: Delivery, receipt: Receipt, config: Config, *, committing: bool
+) -> None:
+    delivery.attempts += 1
+    DELIVERIES.labels(delivery.destination, "stored" if receipt.stored else "failed").inc()
+    if not receipt.stored:
+        _postpone(delivery, receipt.remark, config)
+        return
+    result = delivery.result
+    if committing:
+        delivery.error = "Stored, and waiting for Storage Commitment."
+        delivery.due_at = now() + timedelta(seconds=_COMMITMENT_WAIT_SECONDS)
+    else:
+        delivery.delivered_at, delivery.error = now(), receipt.remark
+    sent = {"study_uid": result.job.study.uid, "detail": result.sop_instance_uid}
+    session.add(Event(action=Action.SENT, actor=delivery.destination, **sent))
+    level = logging.WARNING if receipt.remark else logging.INFO
+    log.log(
+        level,
+        "Job %d: sent an object to %s. %s",
+        result.job_id,
+        delivery.destination,
+        receipt.remark or "",
+    )
+
+
+def _postpone(delivery: Delivery, error: str | None, config: Config) -> None:
+    doubled = config.scheduler.retry_seconds * 2 ** min(delivery.attempts - 1, 20)
+    wait = min(doubled, _LONGEST_WAIT_SECONDS)
+    delivery.error, delivery.due_at = error, now() + timedelta(seconds=wait)
+    job_id = delivery.result.job_id
+    log.warning("Job %d: %s Next try at %s in %g s.", job_id, error, delivery.destination, wait)
+
+
+def _ask_commitment(
+    stored: dict[int, Path], destination: DicomDestination, config: Config, sessions: Sessions
+) -> None:
+    references = [
+        Reference(
+            series_uid="",
+            sop_class_uid=meta.MediaStorageSOPClassUID,
+            sop_instance_uid=meta.MediaStorageSOPInstanceUID,
+        )
+        for meta in map(read_file_meta_info, stored.values())
+    ]
+    try:
+        peer = destination.peer(config.listener.ae_title)
+        request_commitment(references, peer, partial(record_commitment, config, sessions))
+    except (PeerError, ConfigError) as error:
+        with sessions.begin() as session:
+            waiting = (
+                sa.select(Delivery).where(Delivery.id.in_(stored)).filter_by(delivered_at=None)
+            )
+            for delivery in session.scalars(waiting).all():
+                _postpone(delivery, str(error), config)

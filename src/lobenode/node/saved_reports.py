@@ -5,19 +5,24 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from lobenode.node.config import ConfigError
+from lobenode.node.config import StorageConfig
+from lobenode.node.config_section import ConfigError
 from lobenode.reports.report import Region, Report
 
 _MAX_BYTES = 2**20
 
 
-def find_report(reference: str, *, folder: Path, storage: Path) -> Report:
+def find_report(reference: str, *, folder: Path, storage: StorageConfig) -> Report:
     """By the path of a report.json or its folder, relative to `folder`, or by StudyInstanceUID."""
     path = folder / reference
     if not path.exists() and re.fullmatch(r"\d+(\.\d+)+", reference):
+        from lobenode.node.administration import audit
+        from lobenode.node.database import Action
         from lobenode.node.status import latest_report
 
-        return latest_report(storage, reference)
+        stored = latest_report(storage, reference)
+        audit(storage, Action.VIEWED, [reference], "its figures, for a comparison")
+        return stored
     if path.is_dir():
         path /= "report.json"
     try:

@@ -3,81 +3,122 @@
 import fcntl
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC
 from functools import partial
-from pathlib import Path
 
+import sqlalchemy as sa
 from alembic.util import CommandError
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from sqlalchemy.orm import sessionmaker
 
-from lobenode.node import database, migrations
-from lobenode.node.config import Config, ConfigError
+from lobenode.node import database, migrations, tasks
+from lobenode.node.cluster import new_executor
+from lobenode.node.config import Config, StorageConfig
+from lobenode.node.config_section import ConfigError
+from lobenode.node.destinations import WebDestination
 from lobenode.node.jobs import Jobs
 from lobenode.node.listener import Listener
+from lobenode.node.monitoring import monitoring
 from lobenode.node.outbox import deliver_due
+from lobenode.node.request import configured_context
+from lobenode.node.retention import delete_expired
 from lobenode.node.spool import Spool
-from lobenode.node.worker import Worker
+
+log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
+_RETENTION_TICK_SECONDS = 2
+_PAUSE_AFTER_ERROR_SECONDS = 5
+_WARM_UP_SECONDS = 300
 
 
 @contextmanager
 def running_node(config: Config) -> Iterator[int]:
     """Yields the port that it listens on."""
-    storage = config.storage.path
+    configured_context(config)
+    for to in config.destinations:  # so that a missing secret or certificate shows now
+        to.peer() if isinstance(to, WebDestination) else to.peer(config.listener.ae_title)
     with ExitStack() as stack:
-        stack.enter_context(_claimed(storage))
-        engine = database.connect(storage)
-        stack.callback(engine.dispose)
-        try:
-            migrations.upgrade(engine)
-        except CommandError:
-            raise ConfigError(f"{storage} was written by a newer lobenode. Upgrade.") from None
-        sessions, spool = sessionmaker(engine), Spool(storage)
-        worker, stopping = Worker(config), threading.Event()
-        stack.callback(worker.close)
-        worker.warm_up()
-        listener = Listener(config.listener, spool, sessions)
+        sessions = sessionmaker(stack.enter_context(_claimed(config.storage)))
+        spool, stopping = Spool(config.storage.path), threading.Event()
+        spool.remove_leftovers()
+        executors = [new_executor(config.workers) for _ in range(config.workers.jobs)]
+        for executor in executors:
+            stack.callback(executor.close)
+            if not config.workers.dask_address:
+                executor.run(tasks.warm_up, [], config.pipeline, seconds=_WARM_UP_SECONDS)
+        reader = database.connect(config.storage, writing=False)
+        stack.callback(reader.dispose)
+        stack.enter_context(monitoring(config, spool, sessionmaker(reader)))
+        listener = Listener(config, spool, sessions)
 
-        jobs = Jobs(config, spool, sessions, worker, stopping)
-        ticks = [jobs.queue_quiet_studies, jobs.run_queued]
-        ticks += [
+        jobs = Jobs(config, spool, sessions, stopping)
+        often = [jobs.queue_quiet_studies, *(partial(jobs.run_queued, e) for e in executors)]
+        often += [
             partial(deliver_due, to, config, sessions, stopping) for to in config.destinations
         ]
+        ticks = dict.fromkeys(often, _TICK_SECONDS)
+        ticks[partial(delete_expired, config.storage, spool, sessions)] = _RETENTION_TICK_SECONDS
         # A thread each, so that a long analysis or a dead destination holds up nothing else.
         scheduler = BackgroundScheduler(
             executors={"default": ThreadPoolExecutor(len(ticks))}, timezone=UTC
         )
         logging.getLogger("apscheduler").setLevel(logging.ERROR)  # it warns of each skipped tick
-        for tick in ticks:
-            scheduler.add_job(tick, "interval", seconds=_TICK_SECONDS, misfire_grace_time=None)
+        for tick, seconds in ticks.items():
+            scheduler.add_job(
+                _guarded, "interval", (tick, stopping), seconds=seconds, misfire_grace_time=None
+            )
         scheduler.start()
         try:
             yield listener.port
         finally:
             stopping.set()
             listener.stop()
-            worker.close()
+            for executor in executors:
+                executor.close()
             scheduler.shutdown()
 
 
-@contextmanager
-def _claimed(storage: Path) -> Iterator[None]:
+def _guarded(tick: Callable[[], None], stopping: threading.Event) -> None:
+    """A database or disk that is away is waited for."""
     try:
-        storage.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (storage / database.DATABASE_FILE).touch(mode=0o600)
-        lock = (storage / "lock").open("w")
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot write to {storage}: {error.strerror}. Change storage.path or its owner."
-        ) from None
-    with lock:
+        tick()
+    except (sa.exc.SQLAlchemyError, OSError) as error:
+        log.error("Waiting for the database or the disk: %s", str(error).splitlines()[0])
+        stopping.wait(_PAUSE_AFTER_ERROR_SECONDS)
+
+
+@contextmanager
+def _claimed(storage: StorageConfig) -> Iterator[sa.Engine]:
+    """The folder and the database, up to date and for this node alone."""
+    with ExitStack() as stack:
         try:
+            storage.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not storage.database_url:
+                (storage.path / database.DATABASE_FILE).touch(mode=0o600)
+            (storage.path / "lock").touch(mode=0o600)
+            lock = stack.enter_context((storage.path / "lock").open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise ConfigError(f"Another lobenode is using {storage}. Stop it first.") from None
-        yield
+            raise ConfigError(f"Another lobenode is using {storage.path}. Stop it first.") from None
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot write to {storage.path}: {error.strerror}. Change it or its owner."
+            ) from None
+        engine = database.connect(storage)
+        stack.callback(engine.dispose)
+        try:
+            if storage.database_url:
+                holder = stack.enter_context(engine.connect())
+                if not holder.scalar(sa.select(sa.func.pg_try_advisory_lock(database.NODE_LOCK))):
+                    raise ConfigError("Another lobenode is using the database. Stop it first.")
+                holder.commit()
+            migrations.upgrade(engine)
+        except sa.exc.OperationalError as error:
+            raise database.unreachable(error) from None
+        except CommandError:
+            raise ConfigError("The database was written by a newer lobenode. Upgrade.") from None
+        yield engine

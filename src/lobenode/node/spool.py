@@ -1,8 +1,12 @@
 """Files that are on disk by the time the call returns."""
 
+import fcntl
 import hashlib
 import os
+import shutil
 import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -14,15 +18,30 @@ class Spool:
         self._partial = root / "partial"
         for folder in (self._partial, root / "studies"):
             folder.mkdir(mode=0o700, exist_ok=True)
-        for leftover in self._partial.iterdir():
-            leftover.unlink()
         _sync(root)
+
+    def remove_leftovers(self) -> None:
+        for leftover in self._partial.iterdir():
+            leftover.unlink(missing_ok=True)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.root).free
+
+    @contextmanager
+    def locked(self, *, deleting: bool) -> Iterator[None]:
+        """Held from writing a file until its row is committed, so that no sweep falls between."""
+        handle = os.open(self.root / "studies", os.O_RDONLY)
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX if deleting else fcntl.LOCK_SH)
+            yield
+        finally:
+            os.close(handle)
 
     def write(self, study_uid: str, content: bytes) -> str:
         """Returns the path, relative to the root."""
-        folder = self.root / "studies" / _digest(study_uid.encode())
+        folder = self._folder(study_uid)
         folder.mkdir(mode=0o700, exist_ok=True)
-        path = folder / f"{_digest(content)}.dcm"
+        path = folder / f"{digest(content)}.dcm"
         handle, partial = tempfile.mkstemp(dir=self._partial)
         try:
             with open(handle, "wb") as file:
@@ -36,8 +55,21 @@ class Spool:
         _sync(folder.parent)
         return path.relative_to(self.root).as_posix()
 
+    def remove(self, study_uid: str, *, keeping: Collection[str]) -> int:
+        """Gives the number of files removed."""
+        folder, kept = self._folder(study_uid), {self.root / path for path in keeping}
+        doomed = set(folder.glob("*")) - kept
+        for path in doomed:
+            path.unlink()
+        if folder.exists() and not any(folder.iterdir()):
+            folder.rmdir()
+        return len(doomed)
 
-def _digest(content: bytes) -> str:
+    def _folder(self, study_uid: str) -> Path:
+        return self.root / "studies" / digest(study_uid.encode(errors="replace"))
+
+
+def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 

@@ -1,17 +1,14 @@
 """What the node has received, made and delivered, read from its database."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
 
 import sqlalchemy as sa
 from pydantic import BaseModel
-from sqlalchemy.orm import Session
 
 from lobenode.node import database
-from lobenode.node.config import ConfigError
-from lobenode.node.database import Delivery, Job, JobState, Result, Study
+from lobenode.node.config import StorageConfig
+from lobenode.node.config_section import ConfigError
+from lobenode.node.database import ACTIVE, Delivery, Job, Result, Study
 from lobenode.reports.report import Report
 
 
@@ -26,6 +23,7 @@ class JobStatus(BaseModel):
     id: int
     study_uid: str
     state: str
+    version: int | None
     queued_at: datetime
     reason: str | None
     report: Report | None
@@ -35,43 +33,38 @@ class JobStatus(BaseModel):
 class Status(BaseModel):
     studies_arriving: int
     objects_undelivered: int
+    studies_stalled: dict[str, str]
+    """`held` or `failed`, by study UID."""
     jobs: list[JobStatus]
     """Newest first."""
 
 
-def read_status(storage: Path, limit: int) -> Status:
-    with _reading(storage) as session:
+def read_status(storage: StorageConfig, limit: int) -> Status:
+    with database.opened(storage, writing=False) as sessions, sessions() as session:
         jobs = session.scalars(sa.select(Job).order_by(Job.id.desc()).limit(limit))
+        stalled = sa.select(Study).where(Study.stalled.is_not(None))
         return Status(
             studies_arriving=session.query(Study).filter_by(needs_job=True).count(),
             objects_undelivered=session.query(Delivery).filter_by(delivered_at=None).count(),
+            studies_stalled={s.uid: s.stalled or "" for s in session.scalars(stalled)},
             jobs=[_job_status(job) for job in jobs],
         )
 
 
-def latest_report(storage: Path, study_uid: str) -> Report:
-    with _reading(storage) as session:
-        jobs = sa.select(Job).join(Study).where(Study.uid == study_uid)
-        latest = jobs.where(Job.state != JobState.UNCHANGED).order_by(Job.id.desc()).limit(1)
-        job = session.scalar(latest)
-        if job is None or job.report is None:
-            state = "was not received" if job is None else f"has no result: its job is {job.state}"
-            raise ConfigError(f"The study {study_uid} {state}. See `lobenode status`.")
+def latest_report(storage: StorageConfig, study_uid: str) -> Report:
+    with database.opened(storage, writing=False) as sessions, sessions() as session:
+        jobs = sa.select(Job).join(Study).where(Study.uid == study_uid).order_by(Job.id.desc())
+        if (latest := session.scalar(jobs.limit(1))) is None:
+            raise ConfigError(f"The study {study_uid} was not received. See `lobenode status`.")
+        # Images that are held or not yet analysed may show that the result is another patient's.
+        settled = not (latest.study.needs_job or latest.study.stalled or latest.state in ACTIVE)
+        job = session.scalar(jobs.where(Job.report.is_not(None)).limit(1))
+        if job is None or not settled:
+            raise ConfigError(
+                f"The study {study_uid} has no settled result: its latest job is {latest.state}. "
+                "See `lobenode status`."
+            )
         return Report.model_validate(job.report)
-
-
-@contextmanager
-def _reading(storage: Path) -> Iterator[Session]:
-    if not (storage / database.DATABASE_FILE).exists():
-        raise ConfigError(
-            f"No node has run in {storage}. Give the config file that `lobenode serve` uses."
-        )
-    engine = database.connect(storage, writing=False)
-    try:
-        with Session(engine) as session:
-            yield session
-    finally:
-        engine.dispose()
 
 
 def _job_status(job: Job) -> JobStatus:
@@ -79,6 +72,7 @@ def _job_status(job: Job) -> JobStatus:
         id=job.id,
         study_uid=job.study.uid,
         state=job.state,
+        version=job.version,
         queued_at=job.queued_at.replace(tzinfo=UTC),
         reason=job.reason,
         report=Report.model_validate(job.report) if job.report else None,

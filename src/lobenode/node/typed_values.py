@@ -38,7 +38,7 @@ def litres(text: str) -> float:
     return value
 
 
-def birth_date(text: str) -> date:
+def day(text: str, name: str = "date") -> date:
     """Where day and month could be either way round, it does not guess."""
     readings: list[tuple[str, str | int, str]] = []
     if found := re.fullmatch(r"(\d{4})([-/.]?)(\d\d?)\2(\d\d?)(?:[ T]00:00(?::00)?)?", text):
@@ -53,12 +53,12 @@ def birth_date(text: str) -> date:
     ) and found[2] in _MONTHS:
         readings = [(found[3], _MONTHS.index(found[2]) + 1, found[1])]
     dates = set()
-    for year, month, day in readings:
+    for reading in readings:
         with suppress(ValueError):
-            dates.add(date(int(year), int(month), int(day)))
+            dates.add(date(*map(int, reading)))
     if len(dates) != 1:
         problem = "could be day or month first" if dates else "is not understood"
-        raise ValueError(f"The birth date '{text}' {problem}; give it as YYYY-MM-DD.")
+        raise ValueError(f"The {name} '{text}' {problem}; give it as YYYY-MM-DD.")
     return dates.pop()
 
 

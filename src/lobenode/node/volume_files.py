@@ -1,4 +1,4 @@
-"""Reads a NIfTI or NRRD volume, and writes what `analyze` leaves in its folder."""
+"""Reads a NIfTI or NRRD volume."""
 
 import gzip
 from pathlib import Path
@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from lobenode.dicom_io.refusal import DeclinedError, require_usable_grid
+from lobenode.dicom_io.refusal import MAX_OBLIQUITY_DEGREES, DeclinedError, require_usable_grid
 from lobenode.dicom_io.stack import image_axes, require_upright
-from lobenode.node.analysis import Results
 
 
 def read_volume_file(path: Path) -> sitk.Image:
@@ -31,19 +30,6 @@ def read_volume_file(path: Path) -> sitk.Image:
     return image
 
 
-def write_results(results: Results, folder: Path) -> None:
-    """report.json goes first and comes last, so that it never stands beside another's files."""
-    for name in ("report.json", "dicom/seg.dcm", "dicom/sr.dcm"):
-        (folder / name).unlink(missing_ok=True)
-    folder.mkdir(parents=True, exist_ok=True)
-    sitk.WriteImage(results.lobes, folder / "lobes.nii.gz")
-    for item in results.objects:
-        (folder / "dicom").mkdir(exist_ok=True)
-        (folder / "dicom" / f"{item.name}.dcm").write_bytes(item.content)
-    report = results.report.model_dump_json(indent=2)
-    (folder / "report.json").write_text(report + "\n", encoding="utf-8")
-
-
 def _require_placed_volume(reader: sitk.ImageFileReader) -> None:
     if reader.GetDimension() != 3 or reader.GetNumberOfComponents() != 1:
         raise DeclinedError("The file is not one three-dimensional volume of single values.")
@@ -54,7 +40,7 @@ def _require_placed_volume(reader: sitk.ImageFileReader) -> None:
             "The file does not state its orientation, so left cannot be told from right. "
             "Convert it from DICOM again, or give the DICOM files."
         )
-    require_upright(np.reshape(reader.GetDirection(), (3, 3)))
+    require_upright(reader.GetDirection(), MAX_OBLIQUITY_DEGREES)
     order = image_axes(reader.GetDirection())
     require_usable_grid(
         [reader.GetSize()[axis] for axis in order], [reader.GetSpacing()[axis] for axis in order]

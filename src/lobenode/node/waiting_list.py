@@ -14,7 +14,7 @@ from typing import Any
 
 from lobenode.dicom_io.attributes import years_between
 from lobenode.node import typed_values
-from lobenode.node.config import ConfigError
+from lobenode.node.config_section import ConfigError
 from lobenode.reports.matching import Person
 from lobenode.reports.report import Report
 
@@ -33,12 +33,13 @@ _HEADINGS = {
     "height": r"height(in(?=c?m))?(cm|m)?",
     "graft": r"(wanted)?graft",
     "scan": r"scan|report|study",
+    "operation date": r"(operation|surgery|transplant)date|dateof(operation|surgery|transplant)",
 }
 _EMPTY = ("", "-", "?", "n/a", "na", "unknown")
 
 
 def read_waiting_list(
-    path: Path, find_report: Callable[[str], Report], today: date
+    path: Path, find_report: Callable[[str], Report | None], today: date
 ) -> list[Person]:
     if path.stat().st_size > _MAX_BYTES:
         raise ConfigError(f"{path} is over 20 MiB, too large for a waiting list.")
@@ -67,11 +68,26 @@ def read_waiting_list(
     return [replace(p, warnings=p.warnings + repeated) if counts[p.id] > 1 else p for p in people]
 
 
+def listed_patients(path: Path | None) -> dict[str, Person]:
+    """By ID, for the heights and operations that an analysis needs. Scans are not opened."""
+    try:
+        people = read_waiting_list(path, lambda _: None, date.today()) if path else []
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
+    listed: dict[str, Person] = {}
+    for person in people:
+        if other := listed.get(person.id):
+            dates = person.operation_dates + other.operation_dates
+            person = replace(person, operation_dates=dates, problem="Listed more than once.")
+        listed[person.id] = person
+    return listed
+
+
 def _person(
     cells: dict[str, str],
     row: int,
     shifted: bool,
-    find_report: Callable[[str], Report],
+    find_report: Callable[[str], Report | None],
     today: date,
 ) -> Person:
     problems = []
@@ -85,11 +101,16 @@ def _person(
         ("height", "height_cm", typed_values.height_cm),
         ("graft", "operations", typed_values.operations),
         ("scan", "report", find_report),
+        (
+            "operation date",
+            "operation_dates",
+            lambda text: (typed_values.day(text, "operation date"),),
+        ),
         # An age on a list grows stale, so the birth date wins.
         (
             "birth date",
             "age_years",
-            lambda text: years_between(typed_values.birth_date(text), today),
+            lambda text: years_between(typed_values.day(text, "birth date"), today),
         )
         if "birth date" in cells
         else ("age", "age_years", typed_values.age_years),
@@ -99,7 +120,7 @@ def _person(
                 values[field] = parse(cells[column])
         except (ValueError, ConfigError) as error:
             problems.append(str(error))
-    scanned_id = values["report"].patient.id if "report" in values else None
+    scanned_id = values["report"].patient.id if values.get("report") else None
     if scanned_id and scanned_id != cells.get("id"):
         values["warnings"] = (f"The scan is of patient ID {scanned_id}. Check that it is theirs.",)
     problem = f"Row {row}: {' '.join(problems)}" if problems else None

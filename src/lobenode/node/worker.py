@@ -1,126 +1,134 @@
-"""Runs analyses in a warm child process, which can be killed when one overruns."""
+"""Runs tasks in a warm child process, which can be killed when one overruns.
 
-import multiprocessing
+It is a plain subprocess, since Dask's workers are daemons and may not use multiprocessing.
+"""
+
 import os
 import signal
+import socket
+import subprocess
+import sys
 import threading
 import traceback
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
-from lobenode.dicom_io.refusal import DeclinedError
-from lobenode.node.config import Config, PipelineConfig
-from lobenode.node.logs import quiet_libraries
-from lobenode.pipeline.engine import Engine, load_engine
+from lobenode.dicom_io.refusal import DeclinedError, FailedError
+from lobenode.node.logs import prepare_process
+from lobenode.node.request import IncompleteError
+from lobenode.pipeline.engine import EngineUnavailableError
+
+Value = TypeVar("Value")
+
+_EXPECTED = (DeclinedError, IncompleteError, EngineUnavailableError)
 
 
-class WorkerError(Exception):
-    """The analysis crashed, hung or ran out of memory. The message names no patient."""
+class WorkerError(FailedError):
+    """The task crashed, hung or ran out of memory. The message names no patient."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Outcome:
-    report: dict[str, Any]
-    fingerprint: str
-    objects: dict[str, bytes]
-    """By SOP instance UID."""
+class UnavailableError(FailedError):
+    """The task could not be tried, through no fault of its own."""
+
+
+class Executor(Protocol):
+    def run(
+        self, task: Callable[..., Value], paths: Sequence[Path], *arguments: Any, seconds: float
+    ) -> Value:
+        """Calls task(paths, *arguments) elsewhere."""
+
+    def close(self) -> None: ...
 
 
 class Worker:
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._closed = False
-        self._child: tuple[ProcessPoolExecutor, int] | None = None
+        self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
 
-    def warm_up(self) -> None:
-        """Raises EngineUnavailableError now rather than at the first study."""
-        self._pool().submit(_warm_up, self._config.pipeline).result()
-
-    def analyse(self, paths: list[Path]) -> Outcome:
-        seconds = self._config.scheduler.job_timeout_seconds
+    def run(
+        self, task: Callable[..., Value], paths: Sequence[Path], *arguments: Any, seconds: float
+    ) -> Value:
+        pipe = self._started()
         try:
-            return self._pool().submit(_analyse, paths, self._config).result(seconds)
-        except TimeoutError:
-            problem = f"Not finished in {seconds:g} s. Raise scheduler.job_timeout_seconds."
-        except BrokenProcessPool:
-            problem = "The worker process died. Check that the machine has enough memory."
-        except WorkerError as error:
-            problem = str(error)
-        self._kill()
-        raise WorkerError(problem)
+            pipe.send((task, (paths, *arguments)))
+            if pipe.poll(seconds):
+                outcome = pipe.recv()
+            else:
+                outcome = WorkerError(
+                    f"Not finished in {seconds:g} s. Raise scheduler.job_timeout_seconds."
+                )
+        except (EOFError, OSError):
+            outcome = WorkerError("The worker process died. Check that there is enough memory.")
+        if isinstance(outcome, WorkerError):
+            self._kill()
+            pipe.close()
+            raise UnavailableError("The node was stopped.") if self._closed else outcome
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome  # type: ignore[no-any-return]
 
     def close(self) -> None:
         self._closed = True
         self._kill()
 
-    def _pool(self) -> ProcessPoolExecutor:
+    def _started(self) -> Connection:
         with self._lock:
             if self._closed:
-                raise WorkerError("The node was stopped.")
-            if self._child is None:
-                pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_child)
-                self._child = pool, pool.submit(os.getpid).result()
-            return self._child[0]
+                raise UnavailableError("The node was stopped.")
+            if self._child is None or self._child[0].poll() is not None:
+                ours, theirs = socket.socketpair()
+                with theirs:
+                    # -P, so that no file in the working folder can stand in for a module.
+                    code = f"from {__name__} import serve; serve({theirs.fileno()})"
+                    process = subprocess.Popen(
+                        [sys.executable, "-P", "-c", code],
+                        stdin=subprocess.PIPE,
+                        pass_fds=[theirs.fileno()],
+                    )
+                self._child = process, Connection(ours.detach())
+            return self._child[1]
 
     def _kill(self) -> None:
         with self._lock:
             if self._child is not None:
-                pool, pid = self._child
-                for process in multiprocessing.active_children():
-                    if process.pid == pid:
-                        process.kill()
-                pool.shutdown()
+                with self._child[0] as process:
+                    process.kill()
                 self._child = None
 
 
-def _start_child() -> None:
-    quiet_libraries()
+def serve(handle: int) -> None:
+    prepare_process()
     for number in (signal.SIGINT, signal.SIGTERM):  # the parent decides when to stop
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    os.nice(5)  # receiving comes first
+    with suppress(OSError):  # and when memory runs out, the kernel should take this process
+        Path("/proc/self/oom_score_adj").write_text("800")
+    with Connection(handle) as pipe, suppress(EOFError, ConnectionError):
+        while True:
+            pipe.send(_outcome(*pipe.recv()))
 
 
-def _die_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-@cache
-def _engine(pipeline: PipelineConfig) -> Engine:
-    return load_engine(pipeline.engine, pipeline.device, pipeline.weights)
-
-
-def _warm_up(pipeline: PipelineConfig) -> None:
-    import lobenode.node.analysis  # noqa: F401
-
-    _engine(pipeline)
-
-
-def _analyse(paths: list[Path], config: Config) -> Outcome:
-    from lobenode.node.analysis import Request, analyse_study
-
-    request = Request(patterns=config.selection.patterns, engine=lambda: _engine(config.pipeline))
+def _outcome(task: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     try:
-        results = analyse_study(paths, request)
-    except DeclinedError:
-        raise
+        return task(*arguments)
+    except _EXPECTED as error:
+        return type(error)(*error.args)
     except OSError as error:
-        raise WorkerError(f"The stored images cannot be read: {error.strerror}.") from None
+        return WorkerError(f"The images cannot be read: {error.strerror}.")
     except Exception as error:
         # A library's own message may quote the patient's details.
         frame = traceback.extract_tb(error.__traceback__)[-1]
-        raise WorkerError(
+        return WorkerError(
             f"{type(error).__name__} in {Path(frame.filename).name}, line {frame.lineno}. "
             "Run `lobenode analyze` on the study for the whole message."
-        ) from None
-    return Outcome(
-        report=results.report.model_dump(mode="json"),
-        fingerprint=results.fingerprint,
-        objects={item.sop_instance_uid: item.content for item in results.objects},
-    )
+        )
+
+
+def _die_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)

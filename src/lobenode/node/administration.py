@@ -1,0 +1,151 @@
+"""What an administrator does to a node from beside it: pull, retry, forget, and read the trail."""
+
+import getpass
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+from sqlalchemy.orm import Session
+
+from lobenode.node import database
+from lobenode.node.config import Config, StorageConfig
+from lobenode.node.config_section import ConfigError
+from lobenode.node.database import (
+    ACTIVE,
+    Action,
+    Delivery,
+    Event,
+    Instance,
+    Job,
+    JobState,
+    Study,
+    now,
+)
+from lobenode.node.destinations import Source
+from lobenode.node.spool import Spool
+
+_MOST_STUDIES_PULLED = 5
+
+
+class AuditEntry(BaseModel):
+    at: datetime
+    action: str
+    study_uid: str | None
+    actor: str
+    detail: str | None
+
+
+def audit(storage: StorageConfig, action: Action, study_uids: Sequence[str], detail: str) -> None:
+    with database.opened(storage, writing=True) as sessions, sessions.begin() as session:
+        for study_uid in dict.fromkeys(study_uids):
+            session.add(Event(action=action, study_uid=study_uid, actor=_user(), detail=detail))
+
+
+def read_audit(storage: StorageConfig, study_uid: str | None, limit: int) -> list[AuditEntry]:
+    """Oldest first."""
+    query = sa.select(Event).filter_by(**({"study_uid": study_uid} if study_uid else {}))
+    with database.opened(storage, writing=False) as sessions, sessions() as session:
+        events = session.scalars(query.order_by(Event.id.desc()).limit(limit)).all()
+        return [
+            AuditEntry.model_validate(vars(event) | {"at": event.at.replace(tzinfo=UTC)})
+            for event in reversed(events)
+        ]
+
+
+def retry(storage: StorageConfig, job_ids: Sequence[int], *, resend: bool) -> list[str]:
+    """Without jobs: every failed study, and every delivery that is waiting."""
+    from lobenode.node.jobs import queue_job
+
+    done = []
+    with database.opened(storage, writing=True) as sessions, sessions.begin() as session:
+        jobs = [_job(session, job_id) for job_id in job_ids]
+        studies = [job.study for job in jobs] or session.scalars(
+            sa.select(Study).filter_by(stalled=JobState.FAILED)
+        ).all()
+        if resend:
+            done += [_resend(session, job, storage) for job in jobs]
+        for study in [] if resend else dict.fromkeys(studies):
+            if session.scalar(sa.select(Instance.id).filter_by(study_id=study.id).limit(1)) is None:
+                raise ConfigError(f"The images of {study.uid} have expired. Use `lobenode pull`.")
+            job = queue_job(session, study)
+            session.flush()
+            done.append(f"Study {study.uid} is queued as job {job.id}.")
+        for study in dict.fromkeys(studies):
+            session.add(Event(action=Action.RETRIED, study_uid=study.uid, actor=_user()))
+        waiting = session.scalars(sa.select(Delivery).filter_by(delivered_at=None)).all()
+        for delivery in waiting:
+            delivery.due_at = now()
+    return [*done, f"Objects that are due to be sent now: {len(waiting)}."]
+
+
+def forget(storage: StorageConfig, study_uid: str) -> int:
+    """Deletes a study's files, cancels what is unsent, and ends its use as a baseline."""
+    from lobenode.node.retention import delete_files
+
+    which = sa.select(Study).filter_by(uid=study_uid)
+    with database.opened(storage, writing=True) as sessions:
+        with sessions.begin() as session:
+            if (study := session.scalar(which)) is None:
+                raise ConfigError(f"The study {study_uid} was not received. See `lobenode status`.")
+            for job in session.scalars(sa.select(Job).filter_by(study_id=study.id)):
+                if job.state == JobState.RUNNING:
+                    raise ConfigError(
+                        f"Job {job.id} is analysing it. Try again when that has ended."
+                    )
+                if job.state in ACTIVE:
+                    job.move(JobState.DECLINED, "The study was forgotten.")
+                job.patient_key = job.fingerprint = job.report = None
+                for result in job.results:
+                    result.deliveries = [item for item in result.deliveries if item.delivered_at]
+            study.needs_job, study.stalled, study.patient_key = False, None, None
+        return delete_files(which, _user(), Spool(storage.path), sessions, all_files=True)
+
+
+def pull(
+    config: Config, name: str | None, keyword: str, value: str, *, get: bool
+) -> list[tuple[str, int, int]]:
+    """For each study found: its UID, and how many objects came and did not."""
+    from lobenode.dicom_io.refusal import DeclinedError
+    from lobenode.dicom_io.retrieving import find_studies, get_study, move_study
+    from lobenode.node.intake import Intake
+
+    sources = [s for s in (*config.sources, *config.destinations) if isinstance(s, Source)]
+    if not (named := [source for source in sources if name in (None, source.name)]):
+        known = ", ".join(source.name for source in sources) or "none"
+        raise ConfigError(f"No such archive is under sources or destinations. Known: {known}.")
+    peer = named[0].peer(config.listener.ae_title)
+    with database.opened(config.storage, writing=True) as sessions:
+        found = find_studies(peer, keyword, value)
+        if not 0 < len(found) <= _MOST_STUDIES_PULLED:
+            raise DeclinedError(f"{peer.ae_title} has {len(found)} studies with that {keyword}.")
+        audit(config.storage, Action.PULLED, found, f"from {named[0].name}")
+        intake = Intake(config, Spool(config.storage.path), sessions)
+        return [
+            (uid, *(get_study(peer, uid, intake.store) if get else move_study(peer, uid)))
+            for uid in found
+        ]
+
+
+def _job(session: Session, job_id: int) -> Job:
+    if (job := session.get(Job, job_id)) is None:
+        raise ConfigError(f"There is no job {job_id}. See `lobenode status`.")
+    return job
+
+
+def _resend(session: Session, job: Job, storage: StorageConfig) -> str:
+    latest = sa.select(sa.func.max(Job.version)).filter_by(study_id=job.study_id)
+    if not job.results or job.version != session.scalar(latest):
+        raise ConfigError(f"Job {job.id} has no results, or they have been replaced.")
+    if not all((storage.path / result.path).exists() for result in job.results):
+        raise ConfigError(f"The results of job {job.id} have expired.")
+    for delivery in (item for result in job.results for item in result.deliveries):
+        delivery.delivered_at = None
+    return f"The results of job {job.id} will be sent again, with the same UIDs."
+
+
+def _user() -> str:
+    try:
+        return f"user {getpass.getuser()}"
+    except (KeyError, OSError):  # a container's user may have no name
+        return "a user without a name"

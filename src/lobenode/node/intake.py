@@ -1,0 +1,152 @@
+"""Keeps an object that has arrived. Success is answered only once it is on disk and recorded."""
+
+import io
+import logging
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import sqlalchemy as sa
+from pydicom import Dataset, uid
+from pynetdicom import evt
+from pynetdicom.association import Association
+from sqlalchemy.orm import Session
+
+from lobenode.dicom_io.headers import require_modest_inflation, text
+from lobenode.dicom_io.seg_format import SEG_CLASSES
+from lobenode.dicom_io.selection import PATIENT_KEYWORDS, find_word
+from lobenode.dicom_io.slices import CT_CLASSES
+from lobenode.node.config import Config, Route
+from lobenode.node.database import Action, Event, Instance, Result, Sessions, Study, now
+from lobenode.node.metrics import OBJECTS_RECEIVED
+from lobenode.node.spool import Spool, digest
+from lobenode.reports.linking import patient_key
+from lobenode.reports.sources import patient_of
+
+log = logging.getLogger(__name__)
+
+_SUCCESS = 0x0000
+_OUT_OF_RESOURCES = 0xA700
+_CANNOT_UNDERSTAND = 0xC000
+_LONGEST_UID = 128  # twice what DICOM allows
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Arrival:
+    study_uid: str
+    sop_class_uid: str
+    sop_instance_uid: str
+    route: Route | None
+    image_digest: str | None = None
+    patient_digest: str | None = None
+    patient_key: str | None = None
+
+
+class Intake:
+    def __init__(self, config: Config, spool: Spool, sessions: Sessions) -> None:
+        self._config, self._spool, self._sessions = config, spool, sessions
+        self._audited: WeakKeyDictionary[Association, set[str]] = WeakKeyDictionary()
+
+    def store(self, event: evt.Event) -> int:
+        status = self._store(event)
+        OBJECTS_RECEIVED.labels("stored" if status == _SUCCESS else "refused").inc()
+        return status
+
+    def _store(self, event: evt.Event) -> int:
+        sender = event.assoc.remote
+        try:
+            arrival = self._arrival(event, sender["ae_title"])
+        except Exception:  # pydicom raises errors of many kinds on damaged data
+            log.warning("Refused an object that cannot be parsed, or CT without a study UID.")
+            return _CANNOT_UNDERSTAND
+        audited = self._audited.setdefault(event.assoc, set())
+        try:
+            if self._spool.free_bytes() < self._config.storage.min_free_gb * 1e9:
+                log.error("Refused an object: the disk has less free than storage.min_free_gb.")
+                return _OUT_OF_RESOURCES
+            if arrival.sop_class_uid not in CT_CLASSES and self._is_ours(arrival):
+                return _SUCCESS
+            with self._spool.locked(deleting=False):
+                path = self._spool.write(arrival.study_uid, event.encoded_dataset())
+                with self._sessions.begin() as session:
+                    _record(session, arrival, path)
+                    if arrival.study_uid not in audited:
+                        actor = f"{sender['ae_title']} at {sender['address']}"
+                        session.add(
+                            Event(action=Action.RECEIVED, study_uid=arrival.study_uid, actor=actor)
+                        )
+        except (OSError, sa.exc.SQLAlchemyError) as error:
+            log.error("Refused an object, since it could not be stored: %s", error)
+            return _OUT_OF_RESOURCES
+        audited.add(arrival.study_uid)
+        return _SUCCESS
+
+    def _is_ours(self, arrival: _Arrival) -> bool:
+        with self._sessions.begin() as session:
+            ours = sa.select(Result.id).filter_by(sop_instance_uid=arrival.sop_instance_uid)
+            return session.scalar(ours.limit(1)) is not None
+
+    def _arrival(self, event: evt.Event, calling_ae_title: str) -> _Arrival:
+        meta = event.file_meta
+        if meta.TransferSyntaxUID == uid.DeflatedExplicitVRLittleEndian:
+            require_modest_inflation(io.BytesIO(event.encoded_dataset(include_meta=False)))
+        dataset = event.dataset
+        uids = {
+            "study_uid": text(dataset, "StudyInstanceUID"),
+            "sop_class_uid": str(meta.MediaStorageSOPClassUID),
+            "sop_instance_uid": str(meta.MediaStorageSOPInstanceUID),
+        }
+        if not all(value.isprintable() and len(value) <= _LONGEST_UID for value in uids.values()):
+            raise ValueError("A UID is no UID.")
+        route = self._route(dataset, calling_ae_title)
+        if uids["sop_class_uid"] not in CT_CLASSES:
+            return _Arrival(**uids, route=route)
+        if not uids["study_uid"]:
+            raise ValueError("CT must have a StudyInstanceUID.")
+        position = text(dataset, "ImagePositionPatient").encode(errors="replace")
+        return _Arrival(
+            **uids,
+            route=route,
+            image_digest=digest(position + (dataset.get("PixelData") or b"")),
+            patient_digest=digest(ascii([text(dataset, key) for key in PATIENT_KEYWORDS]).encode()),
+            patient_key=patient_key(patient_of(dataset)),
+        )
+
+    def _route(self, dataset: Dataset, calling_ae_title: str) -> Route | None:
+        def matches(route: Route) -> bool:
+            if route.calling_ae_title not in (None, calling_ae_title):
+                return False
+            descriptions = (text(dataset, key) for key in ("StudyDescription", "SeriesDescription"))
+            return not route.description or any(
+                find_word([route.description], words[:1000]) for words in descriptions
+            )
+
+        return max(filter(matches, self._config.routes), key=lambda r: r.priority, default=None)
+
+
+def _record(session: Session, arrival: _Arrival, path: str) -> None:
+    study = session.scalar(sa.select(Study).filter_by(uid=arrival.study_uid))
+    if study is None:
+        study = Study(uid=arrival.study_uid, last_arrival=now(), needs_job=False)
+        session.add(study)
+        session.flush()
+        log.info("Study %d: receiving.", study.id)
+    key = {"study_id": study.id, "sop_instance_uid": arrival.sop_instance_uid}
+    instance = session.scalar(sa.select(Instance).filter_by(**key)) or Instance(**key)
+    if instance.path != path and arrival.sop_class_uid in (*CT_CLASSES, *SEG_CLASSES):
+        study.needs_job = True
+    if arrival.image_digest:
+        study.patient_key = arrival.patient_key
+        # The same image under other details is a correction, even if it has a new UID.
+        session.execute(
+            sa.delete(Instance)
+            .filter_by(study_id=study.id, image_digest=arrival.image_digest)
+            .where(Instance.patient_digest != arrival.patient_digest)
+            .where(Instance.sop_instance_uid != arrival.sop_instance_uid)
+            .execution_options(synchronize_session=False)
+        )
+    if (route := arrival.route) and (study.priority is None or route.priority > study.priority):
+        study.priority, study.destinations = route.priority, list(route.destinations) or None
+    instance.sop_class_uid, instance.path = arrival.sop_class_uid, path
+    instance.image_digest, instance.patient_digest = arrival.image_digest, arrival.patient_digest
+    study.last_arrival, study.has_files = now(), True
+    session.add(instance)

@@ -1,0 +1,155 @@
+"""Decides whether an outcome is sent, and puts it into the outbox. A PACS keeps what it is sent."""
+
+import logging
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from lobenode.dicom_io.reference import Reference
+from lobenode.node.config import Config
+from lobenode.node.database import Delivery, Job, JobState, Result, Sessions, Study
+from lobenode.node.output_style import OutputStyle
+from lobenode.node.spool import Spool
+from lobenode.node.tasks import Outcome
+from lobenode.reports.linking import patient_key
+from lobenode.reports.report import Report, Verdict
+
+log = logging.getLogger(__name__)
+
+_IDENTITY = {"id", "issuer", "name", "birth_date"}
+
+
+def styles(config: Config, study: Study) -> dict[str | None, OutputStyle]:
+    """By destination. Without any, the results are made all the same, and kept in storage."""
+    routed = [to for to in config.destinations if to.name in (study.destinations or [to.name])]
+    return {to.name: to.style for to in routed} or {None: OutputStyle()}
+
+
+def next_version(session: Session, study: Study) -> tuple[int, list[Reference]]:
+    if not (issued := _issued(session, study)):
+        return 1, []
+    reported = next((job for job in issued if job.report), issued[0])
+    return (issued[0].version or 0) + 1, [
+        Reference(
+            series_uid=result.series_uid or "",
+            sop_class_uid=result.sop_class_uid or "",
+            sop_instance_uid=result.sop_instance_uid,
+        )
+        for result in reported.results
+    ]
+
+
+def issue(
+    job_id: int,
+    outcome: Outcome,
+    config: Config,
+    spool: Spool,
+    sessions: Sessions,
+    *,
+    failed: bool = False,
+) -> None:
+    with sessions.begin() as session:
+        study = session.get_one(Job, job_id).study
+        issued, study_uid = _issued(session, study), study.uid
+        kept = _why_not_issued(outcome, issued)
+        version = (issued[0].version or 0) + 1 if issued else 1
+    made = [] if kept else [item for objects in outcome.objects.values() for item in objects]
+    paths = {item.reference: spool.write(study_uid, item.content) for item in made}
+
+    with sessions.begin() as session:
+        job = session.get_one(Job, job_id)
+        study = job.study
+        if study.needs_job and not failed:
+            job.move(JobState.QUEUED, "More images came during the analysis.")
+            return
+        state = JobState.DONE if outcome.report else JobState.DECLINED
+        if failed:
+            job.move(JobState.FAILED, outcome.reason)
+        elif kept and (outcome.report or any(other.report for other in _issued(session, study))):
+            job.move(JobState.UNCHANGED, " ".join(filter(None, (outcome.reason, kept))))
+        else:
+            job.move(state, outcome.reason)
+        # Only a sound analysis shows that the patient's details no longer disagree.
+        if study.stalled != JobState.HELD or not failed:
+            study.stalled = JobState.FAILED if failed else None
+        log.info("Job %d: %s.", job_id, job.state)
+        if paths:
+            _withdraw(session, study, reports=outcome.report is not None)
+            job.version, job.fingerprint = version, outcome.fingerprint
+            _enqueue(job, outcome, paths, styles(config, study))
+        if outcome.report and job.state == JobState.DONE:
+            job.report = outcome.report.model_dump(mode="json")
+            job.patient_key = patient_key(outcome.report.patient)
+
+
+def hold(job_id: int, reason: str, sessions: Sessions) -> None:
+    with sessions.begin() as session:
+        job = session.get_one(Job, job_id)
+        job.move(JobState.HELD, reason)
+        job.study.stalled, job.study.patient_key = JobState.HELD, None
+    log.error("Job %d: held, and nothing of its study is sent. %s", job_id, reason)
+
+
+def _issued(session: Session, study: Study) -> list[Job]:
+    """Newest first."""
+    jobs = sa.select(Job).filter_by(study_id=study.id).where(Job.version.is_not(None))
+    return list(session.scalars(jobs.order_by(Job.version.desc())))
+
+
+def _why_not_issued(outcome: Outcome, issued: list[Job]) -> str | None:
+    standing = next((job for job in issued if job.report), None)
+    old = Report.model_validate(standing.report) if standing else None
+    stands = f"The result of job {standing.id} stands." if standing else None
+    if (new := outcome.report) is None:
+        if old and outcome.correction in (None, old.revision.correction):
+            return stands
+        repeated = any(job.fingerprint == outcome.fingerprint for job in issued)
+        return "A notice was sent before." if repeated else None
+    if standing is None or old is None:
+        return None
+    if standing.fingerprint == outcome.fingerprint:
+        return f"The same result as job {standing.id}; not sent again."
+    if old.patient.model_dump(include=_IDENTITY) != new.patient.model_dump(include=_IDENTITY):
+        return None
+    if old.revision.corrected and not new.revision.corrected:
+        return f"An automatic outline does not replace a corrected one. {stands}"
+    if _is_poorer(new, old) and new.revision.correction == old.revision.correction:
+        return f"These images give less than the earlier ones did. {stands}"
+    return None
+
+
+def _is_poorer(new: Report, old: Report) -> bool:
+    """As when the earlier images have expired, and a few late ones come alone."""
+    if (new.quality.verdict is Verdict.FAIL) != (old.quality.verdict is Verdict.FAIL):
+        return new.quality.verdict is Verdict.FAIL
+    if new.series.uid == old.series.uid or new.quality.verdict is Verdict.FAIL:
+        return new.series.slices < old.series.slices
+    if new.series.expiratory != old.series.expiratory:
+        return new.series.expiratory
+    return new.series.thickness_mm > max(old.series.thickness_mm, 3)
+
+
+def _withdraw(session: Session, study: Study, *, reports: bool) -> None:
+    """What is replaced is not sent any more, and is no baseline. A notice replaces notices."""
+    for job in _issued(session, study):
+        if reports or not job.report:
+            job.patient_key = None
+            for result in job.results:
+                result.deliveries = [item for item in result.deliveries if item.delivered_at]
+
+
+def _enqueue(
+    job: Job, outcome: Outcome, paths: dict[Reference, str], wanted: dict[str | None, OutputStyle]
+) -> None:
+    for style, objects in outcome.objects.items():
+        names = [name for name, own in wanted.items() if name and own == style]
+        for reference in (item.reference for item in objects):
+            job.results.append(
+                Result(
+                    sop_instance_uid=reference.sop_instance_uid,
+                    sop_class_uid=reference.sop_class_uid,
+                    series_uid=reference.series_uid,
+                    path=paths[reference],
+                    deliveries=[Delivery(destination=name) for name in names],
+                )
+            )

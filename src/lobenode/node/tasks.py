@@ -1,0 +1,120 @@
+"""The work that a worker process is given, and what it gives back: plain values both."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lobenode import __version__
+from lobenode.dicom_io.headers import read_series, text
+from lobenode.dicom_io.reference import EncodedObject
+from lobenode.dicom_io.refusal import DeclinedError, MixedPatientsError, NotAChestError
+from lobenode.dicom_io.selection import names_chest, require_one_patient
+from lobenode.dicom_io.slices import CT_CLASSES
+from lobenode.node.config import PipelineConfig
+from lobenode.node.output_style import OutputStyle
+from lobenode.node.request import Context, Request
+from lobenode.node.result_files import result_files
+from lobenode.node.spool import digest
+from lobenode.node.study_files import is_volume_file, study_files
+from lobenode.pipeline.engine import Engine, load_engine
+from lobenode.reports.report import Report, Software
+from lobenode.reports.sources import patient_of
+
+if TYPE_CHECKING:
+    from lobenode.node.analysis import Results
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcome:
+    report: Report | None = None
+    reason: str | None = None
+    """Why there is no report."""
+    correction: str | None = None
+    """The UID of a corrected SEG that came to nothing."""
+    fingerprint: str = ""
+    objects: Mapping[OutputStyle, Sequence[EncodedObject]] = field(default_factory=dict)
+
+
+@cache
+def _engine(pipeline: PipelineConfig) -> Engine:
+    return load_engine(pipeline.engine, pipeline.device, pipeline.weights)
+
+
+def request_for(pipeline: PipelineConfig, context: Context) -> Request:
+    return Request(engine=lambda: _engine(pipeline), context=context)
+
+
+def warm_up(paths: Sequence[Path], pipeline: PipelineConfig) -> str:
+    import lobenode.node.analysis  # noqa: F401
+
+    return _engine(pipeline).version
+
+
+def analyse_routed(paths: Sequence[Path], pipeline: PipelineConfig, context: Context) -> Outcome:
+    from lobenode.node.analysis import analyse_study
+
+    try:
+        results = analyse_study(paths, request_for(pipeline, context))
+    except MixedPatientsError:
+        raise
+    except DeclinedError as error:
+        return notify(paths, pipeline, context, str(error), isinstance(error, NotAChestError))
+    return Outcome(report=results.report, fingerprint=results.fingerprint, objects=results.objects)
+
+
+def notify(
+    paths: Sequence[Path],
+    pipeline: PipelineConfig,
+    context: Context,
+    reason: str,
+    no_lungs: bool = False,
+) -> Outcome:
+    """With a notice, unless nobody can be expecting a lung report of this study."""
+    from lobenode.node.corrections import find_corrections
+    from lobenode.node.objects import notice_object
+
+    try:
+        study = read_series(paths)
+    except DeclinedError:
+        return Outcome(reason=reason)
+    headers = [i.header for s in study for i in s.instances if i.header.SOPClassUID in CT_CLASSES]
+    require_one_patient(headers)
+    firsts = {text(header, "SeriesInstanceUID"): header for header in headers}.values()
+    named = {names_chest(header, context.patterns) for header in firsts}
+    correction = next(find_corrections(study), None)
+    if not (correction or True in named or (named == {None} and not no_lungs)):
+        return Outcome(reason=reason)
+    source = correction.seg.header if correction and not headers else headers[0]
+    software = Software(version=__version__, engine=pipeline.engine, weights="none")
+    notices = {
+        style: notice_object(source, reason, software, context.version or 1, style)
+        for style in context.styles
+    }
+    corrected = correction.revision.correction if correction else None
+    return Outcome(
+        reason=reason,
+        correction=corrected,
+        fingerprint=digest(f"notice {patient_of(source)!a} {corrected}".encode()),
+        objects={style: [notice] for style, notice in notices.items() if notice},
+    )
+
+
+def analyse_case(
+    paths: Sequence[Path], pipeline: PipelineConfig, context: Context
+) -> dict[str, bytes]:
+    return result_files(analyse_sources(paths, request_for(pipeline, context)))
+
+
+def analyse_sources(sources: Sequence[Path], request: Request) -> "Results":
+    """Of one volume file, or of a study's folders, zips and files."""
+    from lobenode.node.analysis import analyse_study, analyse_volume
+    from lobenode.node.volume_files import read_volume_file
+
+    if is_volume_file(sources[0]):
+        return analyse_volume(read_volume_file(sources[0]), request)
+    with ExitStack() as stack:
+        paths = [path for source in sources for path in stack.enter_context(study_files(source))]
+        return analyse_study(paths, request)
