@@ -3,7 +3,7 @@
     npm pack @ohif/app && tar xf ohif-app-*.tgz
     python -m benchmarks.ohif package/dist picture.png [STUDY]
 
-Needs Debian's chromium, orthanc and orthanc-dicomweb. Fails unless each lobe's colour is drawn.
+Needs Debian's chromium, orthanc and orthanc-dicomweb. Fails unless lobes are drawn on their sides.
 """
 
 import argparse
@@ -104,17 +104,20 @@ def screenshot(url):
         page.get_by_text("Lung lobes SEG").first.dblclick()
         page.wait_for_timeout(12_000)
         page.locator("[data-cy=panelSegmentation-btn]").click()
-        page.get_by_text("Right middle lobe").first.click()  # jumps to a slice with every lobe
+        page.get_by_text("Right middle lobe").first.click()  # jumps to a slice through both lungs
         page.wait_for_timeout(4000)
         return page.screenshot()
 
 
-def drawn_lobes(png):
-    """Those whose outline colour is in the viewports, between the side panels."""
-    pixels = np.asarray(Image.open(io.BytesIO(png)).convert("RGB"), int)[60:, 300:-300]
-    return [
-        lobe.name for lobe, rgb in COLOURS.items() if (np.abs(pixels - rgb).max(2) < 30).sum() > 40
-    ]
+def sides_drawn(png):
+    """For each lobe whose outline's colour is in the viewport, the side of the patient it is on."""
+    pixels = np.asarray(Image.open(io.BytesIO(png)).convert("RGB"), int)[130:750, 310:1090]
+    columns = {
+        lobe: np.nonzero(np.abs(pixels - rgb).max(2) < 12)[1] for lobe, rgb in COLOURS.items()
+    }
+    return {
+        lobe: "left" if x.mean() > 390 else "right" for lobe, x in columns.items() if len(x) > 100
+    }
 
 
 def main():
@@ -143,7 +146,9 @@ def main():
                     f"http://{HOST}:{site.server_port}/viewer?StudyInstanceUIDs={job.study_uid}"
                 )
     arguments.picture.write_bytes(png)
-    assert len(lobes := drawn_lobes(png)) == len(COLOURS), lobes
+    sides = sides_drawn(png)
+    assert len(sides) >= 4, sides
+    assert all(side == lobe.side for lobe, side in sides.items()), sides
 
 
 if __name__ == "__main__":

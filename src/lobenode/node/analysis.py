@@ -18,7 +18,7 @@ from lobenode.dicom_io.stack import image_axes
 from lobenode.node.choosing import Choice, choose, with_expiratory_series
 from lobenode.node.corrections import FileCorrection, given_correction
 from lobenode.node.examination import Examination, examine
-from lobenode.node.objects import MANUFACTURER, result_objects
+from lobenode.node.objects import MANUFACTURER, Drawing, result_objects
 from lobenode.node.output_style import OutputStyle
 from lobenode.node.request import Context, IncompleteError, Request
 from lobenode.reports.change import with_change
@@ -77,15 +77,15 @@ def analyse_study(paths: Sequence[Path], request: Request) -> Results:
         request,
     )
     request.on_stage("Writing the DICOM objects")
+    drawing = Drawing.of(choice.inspired, context.styles)
+    del choice
     report = results.report
     content = [
         report.model_dump_json(exclude={"revision": {"version", "replaces"}, "series": {"reason"}}),
         *(item.uid for item in stack.slices),
     ]
     objects = {
-        style: tuple(
-            result_objects(report, choice.inspired, stack, results.document, style, replaces)
-        )
+        style: tuple(result_objects(report, drawing, results.document, style, replaces))
         for style in dict.fromkeys(context.styles)
     }
     fingerprint = hashlib.sha256(ascii(content).encode()).hexdigest()

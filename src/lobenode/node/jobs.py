@@ -13,7 +13,7 @@ from lobenode.dicom_io.refusal import MAX_FILES, DeclinedError, MixedPatientsErr
 from lobenode.dicom_io.seg_format import SEG_CLASSES
 from lobenode.dicom_io.slices import CT_CLASSES
 from lobenode.node import issuing, tasks
-from lobenode.node.config import Config
+from lobenode.node.config import Config, MatchingConfig
 from lobenode.node.config_section import ConfigError
 from lobenode.node.database import Instance, Job, JobState, Sessions, Study, now
 from lobenode.node.metrics import ANALYSIS_SECONDS
@@ -123,7 +123,7 @@ class Jobs:
         try:
             if len(claim.paths) > MAX_FILES:
                 raise DeclinedError(f"The study has over {MAX_FILES} images. Send the chest alone.")
-            context = configured_context(config, claim.context)
+            context = self._configured(claim)
             with ANALYSIS_SECONDS.time():
                 seconds = config.scheduler.job_timeout_seconds
                 outcome = executor.run(
@@ -132,7 +132,7 @@ class Jobs:
             issuing.issue(job_id, outcome, config, self._spool, self._sessions)
         except IncompleteError:
             self._postpone(job_id, claim.patience_ends, "Waiting for a thinner or fuller series.")
-        except (UnavailableError, EngineUnavailableError, ConfigError) as error:
+        except (UnavailableError, EngineUnavailableError) as error:
             if not self._stopping.is_set():
                 log.error("Job %d: cannot be tried now. %s", job_id, error)
             wait = timedelta(seconds=0 if self._stopping.is_set() else _UNAVAILABLE_SECONDS)
@@ -144,6 +144,16 @@ class Jobs:
             issuing.issue(job_id, outcome, config, self._spool, self._sessions)
         except (WorkerError, OSError) as error:
             self._count_failure(claim, str(error), executor)
+
+    def _configured(self, claim: _Claim) -> Context:
+        try:
+            return configured_context(self._config, claim.context)
+        except ConfigError:  # a list that is being edited must not hold up a donor's scan
+            log.error(
+                "Job %d: the waiting list cannot be read. Run `lobenode check`.", claim.job_id
+            )
+            unlisted = self._config.model_copy(update={"matching": MatchingConfig()})
+            return configured_context(unlisted, replace(claim.context, earlier=()))
 
     def _postpone(self, job_id: int, until: datetime, reason: str) -> None:
         with self._sessions.begin() as session:

@@ -1,6 +1,7 @@
 """The DICOM objects of a result or a notice, in each destination's style."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -34,14 +35,38 @@ _KINDS = {
 }
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Drawing:
+    """All that the SEGs need, so that the CT can be freed before they are built."""
+
+    stack: Stack
+    lobes: sitk.Image
+    present: list[Lobe]
+    ranges: NDArray[np.uint8] | None
+    range_values: list[int]
+
+    @classmethod
+    def of(cls, examination: Examination, styles: Sequence[OutputStyle]) -> "Drawing":
+        wanted = any(Output.DENSITY_SEG in style.outputs for style in styles)
+        ranges, values = _density_ranges(examination) if wanted else (None, [])
+        histograms = examination.seen.histograms
+        return cls(
+            stack=examination.stack,
+            lobes=examination.scan.source_lobes,
+            present=[lobe for lobe in Lobe if histograms.volume_ml(Region.of(lobe))],
+            ranges=ranges,
+            range_values=values,
+        )
+
+
 def result_objects(
     report: Report,
-    examination: Examination,
-    stack: Stack,
+    drawing: Drawing,
     document: Document,
     style: OutputStyle,
     replaces: Sequence[Reference],
 ) -> Iterator[EncodedObject]:
+    stack = drawing.stack
     derivation = Derivation(stack.header, _equipment(report.software))
     revision, outputs = report.revision, style.outputs
     outline = "corrected" if revision.corrected else "automatic"
@@ -63,12 +88,10 @@ def result_objects(
             derivation.name_predecessors(dataset, replaces)
         return derivation.encode(output, dataset)
 
-    histograms = examination.seen.histograms
-    present = [lobe for lobe in Lobe if histograms.volume_ml(Region.of(lobe))]
-    segments = [segment_of(lobe, automatic=not revision.corrected) for lobe in present]
+    segments = [segment_of(lobe, automatic=not revision.corrected) for lobe in drawing.present]
     seg = None
     if Output.SEG in outputs:
-        labels = sitk.GetArrayViewFromImage(examination.scan.source_lobes)
+        labels = sitk.GetArrayViewFromImage(drawing.lobes)
         seg = write_seg(labels, segments, series=label(Output.SEG), content_label="LOBES")
         yield encoded(Output.SEG, seg)
         del seg.PixelData
@@ -83,13 +106,10 @@ def result_objects(
     if Output.IMAGE in outputs:
         page = secondary_capture(document.first_page, derivation, label(Output.IMAGE))
         yield encoded(Output.IMAGE, page)
-    if Output.DENSITY_SEG in outputs:
-        ranges, values = _density_ranges(examination)
-        if values:
-            series = label(Output.DENSITY_SEG)
-            segments = [range_segment(value) for value in values]
-            seg = write_seg(ranges, segments, series=series, content_label="DENSITY")
-            yield encoded(Output.DENSITY_SEG, seg)
+    if Output.DENSITY_SEG in outputs and drawing.ranges is not None and drawing.range_values:
+        series, segments = label(Output.DENSITY_SEG), list(map(range_segment, drawing.range_values))
+        seg = write_seg(drawing.ranges, segments, series=series, content_label="DENSITY")
+        yield encoded(Output.DENSITY_SEG, seg)
 
 
 def notice_object(

@@ -5,8 +5,10 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import SimpleITK as sitk
 import torch
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.torch import load
 from torch import Tensor
@@ -68,7 +70,7 @@ class LobePrior:
         coarse_hu = regrid(hu, source, coarse, before=_clamped)
         halves = find_hemithoraces(self._networks["chest"], coarse_hu, coarse)
         airways = regrid(halves[0].airway - 0.5, coarse, fine, after=positive)
-        lobes = torch.zeros(source.shape, dtype=torch.uint8, device=self._device)
+        drawn: list[tuple[Box, Tensor]] = []
         support: dict[Fissure, float] = {}
         confidence: dict[Lobe, float] = {}
         for half in halves:
@@ -81,18 +83,17 @@ class LobePrior:
             if lung is not None:
                 labels = lung.division.draw(window)
                 labels.mul_(regrid(lung.depth, around, window, after=positive))
-                torch.maximum(lobes[box], labels, out=lobes[box])
-                del labels
+                drawn.append((box, labels.cpu()))
                 airways[fine_box] = lung.airway
                 support |= lung.fissure_support
                 confidence |= lung.confidence
 
-        spaces = {}
+        image, spaces = _joined(drawn, upright), {}
+        lobes = sitk.GetArrayViewFromImage(image)
         for half in halves:
             if (extent := half.box_in(source, half.pleural_space)) is not None:
                 space = _pleural_space(half, source, extent, lobes)
                 spaces[half.side] = _placed(space, source.cropped(extent), upright)
-        image = _placed(lobes, source, upright)
         if upright is not ct:
             image = sitk.DICOMOrient(image, _orientation(ct))
         image.CopyInformation(ct)
@@ -152,11 +153,30 @@ class LobePrior:
         )
 
 
-def _pleural_space(half: Hemithorax, source: Grid, box: Box, lobes: Tensor) -> Tensor:
+def _joined(drawn: list[tuple[Box, Tensor]], upright: sitk.Image) -> sitk.Image:
+    """Plane by plane, so that a second volume of the source's size is never held."""
+    image = sitk.Image(upright.GetSize(), sitk.sitkUInt8)
+    image.CopyInformation(upright)
+    for z in sorted({z for (span, *_), _ in drawn for z in range(span.start, span.stop)}):
+        plane = np.zeros(upright.GetSize()[1::-1], np.uint8)
+        for (span, rows, columns), labels in drawn:
+            if span.start <= z < span.stop:
+                np.maximum(
+                    plane[rows, columns], labels[z - span.start].numpy(), out=plane[rows, columns]
+                )
+        image[:, :, z] = sitk.GetImageFromArray(plane)
+    return image
+
+
+def _pleural_space(half: Hemithorax, source: Grid, box: Box, lobes: NDArray[np.uint8]) -> Tensor:
     """The rest of the cavity, where that is more than a difference about the lung's border."""
     inside = (half.lung + half.pleural_space - 0.5).minimum(half.pleural_space - 0.1)
     inside = inside.where(half.territory, -0.5)
-    return regrid(inside, half.grid, source.cropped(box), after=positive).mul_(lobes[box] == 0)
+    return (
+        regrid(inside, half.grid, source.cropped(box), after=positive)
+        .cpu()
+        .mul_(torch.from_numpy(lobes[box] == 0))
+    )
 
 
 def _placed(labels: Tensor, grid: Grid, upright: sitk.Image) -> sitk.Image:

@@ -65,10 +65,15 @@ def regrid(
     old_area, new_area = old.shape[1] * old.shape[2], new.shape[1] * new.shape[2]
     slab = max(1, _SLAB_VOXELS // max(old_area, new_area))
     if new_area < old_area:
-        planes = torch.cat([along_y @ before(part) @ along_x.T for part in volume.split(slab)])
+        planes = along_z.new_empty((old.shape[0], *new.shape[1:]))
+        for part, target in zip(volume.split(slab), planes.split(slab), strict=True):
+            target.copy_(along_y @ before(part) @ along_x.T)
         return after(torch.tensordot(along_z, planes, dims=1))
     planes = torch.tensordot(along_z, before(volume), dims=1)
-    return torch.cat([after(along_y @ part @ along_x.T) for part in planes.split(slab)])
+    result = planes.new_empty(new.shape, dtype=after(planes[:0]).dtype)
+    for part, target in zip(planes.split(slab), result.split(slab), strict=True):
+        target.copy_(after(along_y @ part @ along_x.T))
+    return result
 
 
 def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:

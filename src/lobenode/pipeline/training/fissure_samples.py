@@ -25,6 +25,7 @@ from lobenode.pipeline.training.variation import vary_scanner
 
 _SHAPE = (48, 48, 48)
 _REACH = (72, 72, 72)
+_THIN_MM = 1.5
 
 
 def ridge(distance_voxels: Tensor) -> Tensor:
@@ -51,7 +52,9 @@ class FissureSamples:
             usable = (lungs & item.known)[::3, ::3, ::3]
             anywhere = (usable if usable.any() else lungs[::3, ::3, ::3]).nonzero() * 3
             on_fissure = ((item.band > 0.5) & item.known).nonzero()
-            self._chests.append((channels, anywhere, on_fissure, chest))
+            # Only on thin slices is a label surely the fissure, rather than the network's guess.
+            repeats = 3 if chest.slice_mm <= _THIN_MM else 1
+            self._chests += [(channels, anywhere, on_fissure, chest)] * repeats
 
     def __call__(self) -> tuple[Tensor, Tensor]:
         channels, anywhere, on_fissure, chest = choice(self._chests)
@@ -64,12 +67,16 @@ class FissureSamples:
         patch = torch.stack([channel[box].float() for channel in channels])
         if bend:
             centre = (torch.tensor(_REACH) - 1) / 2
-            matrix = rotation(20) * uniform(0.85, 1.2)
+            matrix = rotation(choice([12, 30])) * torch.tensor(
+                [uniform(0.75, 1.3) for _ in range(3)]
+            )
             patch = warp(patch, _SHAPE, centre=centre, matrix=matrix, bend_voxels=2)
         hu, lung, fissure, known = patch.flip([axis for axis in (1, 2, 3) if chance(0.3)])
         if painted:
             hu, sheet = _paint(hu, lung, chest.slice_mm, voxel_mm)
             fissure, known = fissure.maximum(sheet), known.maximum((sheet > 0.05) * lung)
+        if not painted and chest.slice_mm <= _THIN_MM and chance(0.5):
+            hu = _faded(hu, fissure) if chance(0.35) else thicken(hu, uniform(2, 5) / voxel_mm)
         if self._disease and chance(0.15):
             hu, pleural_space = add_disease(hu, lung, voxel_mm)
             known = known * (1 - pleural_space)
@@ -86,6 +93,15 @@ def fissure_loss(logits: Tensor, target: Tensor) -> Tensor:
         logits, fissure, weight, reduction="sum", pos_weight=logits.new_tensor(2.0)
     )
     return total / weight.sum().clamp(min=1)
+
+
+def _faded(hu: Tensor, fissure: Tensor) -> Tensor:
+    """Leaves only the gap between two lobes' vessels to show where the fissure is."""
+    band = (3 * blur(fissure, [0.7] * 3)).clamp(max=1) * (hu < -600)
+    around = (1 - band) * (hu < -700)
+    parenchyma = blur(hu * around, [2] * 3) / blur(around, [2] * 3).clamp(min=1e-3)
+    texture = (hu - blur(hu, [1] * 3)).roll((5, 6, 7), (0, 1, 2)).clamp(-30, 30)
+    return hu.lerp(parenchyma.clamp(max=-700) + texture, band * uniform(0.6, 1))
 
 
 def _paint(hu: Tensor, lung: Tensor, slice_mm: float, voxel_mm: float) -> tuple[Tensor, Tensor]:
