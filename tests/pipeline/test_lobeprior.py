@@ -7,6 +7,7 @@ import SimpleITK as sitk
 import torch
 
 from benchmarks.accuracy import dice, read_study, score_lobes
+from lobenode.node.analysis import analyse_volume
 from lobenode.pipeline import unet
 from lobenode.pipeline.anatomy import Lobe
 from lobenode.pipeline.engine import (
@@ -49,22 +50,26 @@ def test_agreement_on_a_real_chest(engine, study):
     assert scores["mean lobe Dice"] >= 0.90
 
 
-def test_left_is_left_and_up_is_up_in_every_whole_chest(engine):
+def test_left_is_left_and_up_is_up_in_every_whole_chest_and_few_fail(analysis):
     data = needs.real_data()
     cases = json.loads((data / "manifest.json").read_text())
     names = [c["id"] for c in cases if c["lung_cover"] == "whole" and c["split"] != "test"]
     paths = [path for name in names if (path := data / "volumes" / name / "ct.nii.gz").exists()]
     assert len(paths) >= 30
+    failed = 0
     for path in paths:
+        results = analyse_volume(sitk.ReadImage(path, sitk.sitkInt16), analysis)
+        failed += results.report.quality.verdict == "fail"
         shapes = sitk.LabelShapeStatisticsImageFilter()
         shapes.ComputePerimeterOff()
-        shapes.Execute(engine.segment(sitk.ReadImage(path, sitk.sitkInt16)).lobes)
+        shapes.Execute(results.lobes)
         centres = {Lobe(value): shapes.GetCentroid(value) for value in shapes.GetLabels()}
         left = [centre[0] for lobe, centre in centres.items() if lobe.side == "left"]
         right = [centre[0] for lobe, centre in centres.items() if lobe.side == "right"]
         assert min(left) > max(right), path.parent.name
         assert centres[Lobe.LUL][2] > centres[Lobe.LLL][2], path.parent.name
         assert centres[Lobe.RUL][2] > centres[Lobe.RLL][2], path.parent.name
+    assert failed <= len(paths) / 10
 
 
 def test_damaged_weights_are_named(tmp_path):

@@ -13,6 +13,7 @@ from lobenode.dicom_io.refusal import MAX_SLICE_SPACING_MM, MIN_SLICES, Declined
 from lobenode.dicom_io.slices import Slice
 
 _SAME_MM = 0.05
+_MOST_PARTS = 600
 _TELLING = (
     "AcquisitionNumber",
     "TemporalPositionIdentifier",
@@ -44,6 +45,8 @@ def split_acquisitions(slices: Sequence[Slice]) -> list[list[Slice]]:
     if len(groups) > len(slices) / 2:  # some scanners count every slice as an acquisition
         groups = defaultdict(list, {(): list(slices)})
     parts = [phase for group in groups.values() for run in _runs(group) for phase in _phases(run)]
+    if len(parts) > _MOST_PARTS:
+        raise DeclinedError(_MIXED)
     stacks = _joined(parts)
     if any(_alternates(_steps(stack)) for stack in stacks):
         raise DeclinedError(_MIXED)
@@ -124,7 +127,7 @@ def _covered(stack: Sequence[Slice], heights: NDArray[np.float64]) -> NDArray[np
     """Which heights lie within the stack's slices, rather than past its ends or in a hole."""
     own = np.array([item.height_mm for item in stack])
     reach = 0.6 * np.median(np.diff(own)) if len(own) > 1 else _SAME_MM
-    return np.asarray(np.abs(heights[:, None] - own).min(1) < reach)
+    return np.asarray(np.searchsorted(own, heights - reach) < np.searchsorted(own, heights + reach))
 
 
 def _alternates(steps: NDArray[np.float64]) -> bool:

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import zlib
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -106,7 +107,7 @@ class Intake:
         return _Arrival(
             **uids,
             route=route,
-            image_digest=digest(position + (dataset.get("PixelData") or b"")),
+            image_digest=digest(position + b"%d" % zlib.crc32(dataset.get("PixelData") or b"")),
             patient_digest=digest(ascii([text(dataset, key) for key in PATIENT_KEYWORDS]).encode()),
             patient_key=patient_key(patient_of(dataset)),
         )

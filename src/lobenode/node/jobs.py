@@ -100,6 +100,7 @@ class Jobs:
             sa.select(Job.report).join(Study).where(Job.patient_key == (study.patient_key or ""))
         )
         earlier = earlier.where(Study.id != study.id, Study.patient_key == Job.patient_key)
+        earlier = earlier.where(Study.stalled.is_distinct_from(JobState.HELD))
         reports = session.scalars(earlier.order_by(Job.id.desc()).limit(_MOST_BASELINES))
         version, replaces = issuing.next_version(session, study)
         patience = timedelta(seconds=self._config.scheduler.patience)

@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 
 _LONGEST_WAIT_SECONDS = 900
 _COMMITMENT_WAIT_SECONDS = 3600
+_UNCOMMITTED = "Stored, and waiting for Storage Commitment."
 _BATCH = 20
 
 
@@ -122,8 +123,7 @@ def _record(
         return
     result = delivery.result
     if committing:
-        delivery.error = "Stored, and waiting for Storage Commitment."
-        delivery.due_at = now() + timedelta(seconds=_COMMITMENT_WAIT_SECONDS)
+        delivery.error = _UNCOMMITTED
     else:
         delivery.delivered_at, delivery.error = now(), receipt.remark
     sent = {"study_uid": result.job.study.uid, "detail": result.sop_instance_uid}
@@ -157,13 +157,16 @@ def _ask_commitment(
         )
         for meta in map(read_file_meta_info, stored.values())
     ]
+    problem = None
     try:
         peer = destination.peer(config.listener.ae_title)
         request_commitment(references, peer, partial(record_commitment, config, sessions))
     except (PeerError, ConfigError) as error:
-        with sessions.begin() as session:
-            waiting = (
-                sa.select(Delivery).where(Delivery.id.in_(stored)).filter_by(delivered_at=None)
-            )
-            for delivery in session.scalars(waiting).all():
-                _postpone(delivery, str(error), config)
+        problem = str(error)
+    with sessions.begin() as session:
+        waiting = sa.select(Delivery).where(Delivery.id.in_(stored)).filter_by(error=_UNCOMMITTED)
+        for delivery in session.scalars(waiting).all():
+            if problem:
+                _postpone(delivery, problem, config)
+            else:
+                delivery.due_at = now() + timedelta(seconds=_COMMITMENT_WAIT_SECONDS)

@@ -12,6 +12,7 @@ from pathlib import Path
 from lobenode.dicom_io.refusal import MAX_FILES, DeclinedError
 
 _MAX_UNPACKED_BYTES = 16 * 2**30
+_MOST_INFLATION = 20  # real CT reaches about 3
 _VOLUME_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".nhdr")
 
 
@@ -38,8 +39,11 @@ def _unpack(source: Path, folder: Path) -> list[Path]:
         with zipfile.ZipFile(source) as archive:
             members = [member for member in archive.infolist() if not member.is_dir()]
             _require_count(len(members), "zip")
-            if sum(member.file_size for member in members) > _MAX_UNPACKED_BYTES:
+            unpacked_bytes = sum(member.file_size for member in members)
+            if unpacked_bytes > _MAX_UNPACKED_BYTES:
                 raise DeclinedError("The zip unpacks to over 16 GiB. Give one study at a time.")
+            if unpacked_bytes > 2**30 + _MOST_INFLATION * source.stat().st_size:
+                raise DeclinedError("The zip unpacks to far more than any CT of its size.")
             paths = [folder / str(number) for number in range(len(members))]
             for member, path in zip(members, paths, strict=True):
                 with archive.open(member) as packed, path.open("wb") as unpacked:
