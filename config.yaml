@@ -31,9 +31,12 @@ selection:
   prefer:
     - 'lungs?|chest\w*|thora\w*|tora\w*|thx|pulm\w*|lunge\w*|longen|poumons?|polmon\w*|pluc\w*'
     - 'par[ae]nch[yi]m[ae]?|mediastin\w*|srodpiersi\w*|klatk\w*|hrct|insp\w*|ctpa'
-    - 'cap|c[-/ ]a[-/ ]p|tap|ch|lg|胸部?|肺\w*|흉부|легк\w*|грудн\w*'
+    - 'cap|c[-/ ]a[-/ ]p|tap|ch|lg'
+    - '\u80f8\u90e8?|\u80ba\w*|\ud749\ubd80'   # in other scripts
+    - '\u043b\u0435\u0433\u043a\w*|\u0433\u0440\u0443\u0434\u043d\w*'   # in other scripts
   avoid:                  # used only when nothing better is there
-    - 'exp|exs?pir\w*|exsp|espir\w*|ex?p[ie]riu?m|wydech\w*|呼気|呼气|выдох\w*'
+    - 'exp|exs?pir\w*|exsp|espir\w*|ex?p[ie]riu?m|wydech\w*'
+    - '\u547c\u6c17|\u547c\u6c14|\u0432\u044b\u0434\u043e\u0445\w*'   # in other scripts
     - 'prone|decub\w*|bauchlage|procubitus|mono ?e\w*|suppress\w*'
   exclude:                # never used
     - 'scouts?|topogra\w*|locali[sz]er|surv+iew|scano\w*'

@@ -25,7 +25,7 @@ def test_the_shipped_file_states_every_key_with_its_default(tmp_path):
         assert all(f"{key}:" in SHIPPED.read_text() for key in (section, *keys))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
     text = SHIPPED.read_text()
     assert load(tmp_path, text.replace("\n", "\r\n"), encoding) == load(tmp_path, text)

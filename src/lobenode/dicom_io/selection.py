@@ -17,10 +17,16 @@ from lobenode.dicom_io.stack import Stack, build_stacks
 PREFER = (
     "lungs?|chest\\w*|thora\\w*|tora\\w*|thx|pulm\\w*|lunge\\w*|longen|poumons?|polmon\\w*|pluc\\w*",
     "par[ae]nch[yi]m[ae]?|mediastin\\w*|srodpiersi\\w*|klatk\\w*|hrct|insp\\w*|ctpa",
-    "cap|c[-/ ]a[-/ ]p|tap|ch|lg|胸部?|肺\\w*|흉부|легк\\w*|грудн\\w*",
+    "cap|c[-/ ]a[-/ ]p|tap|ch|lg",
+    # Chinese, Japanese, Korean and Russian, escaped so that config.yaml can list them in ASCII.
+    r"\u80f8\u90e8?|\u80ba\w*|\ud749\ubd80",
+    r"\u043b\u0435\u0433\u043a\w*|\u0433\u0440\u0443\u0434\u043d\w*",
 )
-EXPIRATORY = "exp|exs?pir\\w*|exsp|espir\\w*|ex?p[ie]riu?m|wydech\\w*|呼気|呼气|выдох\\w*"
-AVOID = (EXPIRATORY, "prone|decub\\w*|bauchlage|procubitus|mono ?e\\w*|suppress\\w*")
+EXPIRATORY = (
+    "exp|exs?pir\\w*|exsp|espir\\w*|ex?p[ie]riu?m|wydech\\w*",
+    r"\u547c\u6c17|\u547c\u6c14|\u0432\u044b\u0434\u043e\u0445\w*",
+)
+AVOID = (*EXPIRATORY, "prone|decub\\w*|bauchlage|procubitus|mono ?e\\w*|suppress\\w*")
 EXCLUDE = (
     "scouts?|topogra\\w*|locali[sz]er|surv+iew|scano\\w*",
     "mips?|min ?ip",
@@ -75,7 +81,7 @@ class Candidate:
         """Not where the description names both phases, as a protocol's name does."""
         description = self.series.text("SeriesDescription")
         both = find_word(["insp\\w*|in"], description)
-        return bool(find_word([EXPIRATORY], description)) and not both
+        return bool(find_word(EXPIRATORY, description)) and not both
 
     @property
     def label(self) -> str:

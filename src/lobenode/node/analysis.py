@@ -154,8 +154,9 @@ def _known_patient(stated: Patient, context: Context) -> tuple[Patient, list[dat
         operations += listed.operation_dates
         if listed.problem:  # it may be the date of an operation that cannot be read
             operations.append(datetime.date.max)
-        if listed.problem is None and stated.sex in (None, listed.sex):
-            stated = stated.model_copy(update={"sex": listed.sex, "height_cm": listed.height_cm})
+        if listed.problem is None and len(sexes := {stated.sex, listed.sex} - {None}) < 2:
+            known = {"sex": next(iter(sexes), None), "height_cm": listed.height_cm}
+            stated = stated.model_copy(update=known)
     return stated.model_copy(update=context.patient.model_dump(exclude_none=True)), operations
 
 

@@ -21,6 +21,7 @@ from pydantic import (
 from lobenode.dicom_io import selection
 from lobenode.node.config_section import (
     AeTitle,
+    AnyCase,
     ConfigError,
     Name,
     RelativePath,
@@ -159,8 +160,8 @@ class SelectionConfig(Section):
 
 
 class PipelineConfig(Section):
-    engine: EngineName = "lobeprior"
-    device: DeviceName = "auto"
+    engine: Annotated[EngineName, AnyCase] = "lobeprior"
+    device: Annotated[DeviceName, AnyCase] = "auto"
     weights: RelativePath | None = None
 
     def overridden(self, engine: EngineName | None, device: DeviceName | None) -> Self:

@@ -1,12 +1,12 @@
 """Which objects a destination gets, and in what form."""
 
 from enum import StrEnum
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from lobenode.dicom_io.seg_format import WRITABLE, SegSyntax, SegType
-from lobenode.node.config_section import Section
+from lobenode.node.config_section import AnyCase, Section
 
 
 class Output(StrEnum):
@@ -19,16 +19,9 @@ class Output(StrEnum):
     DENSITY_SEG = "density-seg"
 
 
-def _any_case(value: Any) -> Any:
-    return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
-
-
-_AnyCase = BeforeValidator(_any_case)
-
-
 class SegStyle(Section):
-    type: Annotated[SegType, _AnyCase] = SegType.BINARY
-    transfer_syntax: Annotated[SegSyntax, _AnyCase] = SegSyntax.EXPLICIT
+    type: Annotated[SegType, AnyCase] = SegType.BINARY
+    transfer_syntax: Annotated[SegSyntax, AnyCase] = SegSyntax.EXPLICIT
     empty_frames: bool = True
 
     @model_validator(mode="after")
@@ -42,7 +35,7 @@ class SegStyle(Section):
 
 
 class OutputStyle(Section):
-    outputs: frozenset[Annotated[Output, _AnyCase]] = Field(
+    outputs: frozenset[Annotated[Output, AnyCase]] = Field(
         default=frozenset(Output) - {Output.DENSITY_SEG}, min_length=1
     )
     seg: SegStyle = SegStyle()
