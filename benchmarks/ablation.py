@@ -1,6 +1,6 @@
 """What each part of the engine adds, each variant trained from nothing for the same CPU time.
 
-    python -m benchmarks.ablation --out FOLDER [--minutes 4] [--weights FOLDER]
+    python -m benchmarks.ablation --out FOLDER [--minutes 3] [--weights FOLDER]
 
 What a variant does not train, it takes from --weights, whose networks also label the chests.
 """
@@ -111,7 +111,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--weights", type=Path, default=BUNDLED_WEIGHTS)
-    parser.add_argument("--minutes", type=float, default=4)
+    parser.add_argument("--minutes", type=float, default=3)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     corpus = FolderCorpus(DATA, arguments.out / "chests")

@@ -1,6 +1,6 @@
 """The node under kills and under load, with a small PACS on loopback.
 
-    python -m benchmarks.endurance kills [--kills 100] [--studies 25]
+    python -m benchmarks.endurance kills [--kills 100]
     python -m benchmarks.endurance load [--studies 200] [--senders 8]
 
 Each ends with an AssertionError if an image or a result was lost or doubled.
@@ -24,7 +24,9 @@ from pynetdicom import AE, build_context, evt
 
 from lobenode.dicom_io.ct_series import write_ct_series
 from lobenode.dicom_io.transport import tune_socket
+from lobenode.node.config import load_config
 from lobenode.node.logs import prepare_process
+from lobenode.node.status import read_status
 from lobenode.pipeline.phantom import generated_chest
 from tests.peers import HOST, RESULT_CLASSES, Node, answers, archive, free_port, wait_for
 
@@ -70,67 +72,44 @@ def require_one_set_each(node, received, studies, slices):
     return len(received) - len(distinct)
 
 
-def kills(folder, count, studies, database_url=None):
-    """Waits for the next phase of the node's work, or a random time, and kills it then."""
-    chance, paths, port, give_up = (
-        random.Random(0),
-        template(folder),
-        free_port(),
-        threading.Event(),
-    )
+def kills(folder, count, database_url=None):
+    """Keeps the node at work, and kills it a random time after a random phase of that begins."""
+    chance, give_up = random.Random(0), threading.Event()
+    paths, port = template(folder), free_port()
     node = Node(folder, {"pacs": port}, database_url, scheduler={"patience_seconds": 5})
-    cues = {"receiving": "receiving", "analysing": "analysing", "sending": ": done", "any": ""}
-    phases, started = Counter(), 0
-    with archive(port) as received, ThreadPoolExecutor(2) as senders:
+    longest_seconds = {"receiving": 1.5, "analysing": 2, "sending": 0.4}
+    phases, studies = Counter(), 0
+    with archive(port, pixels=False) as received, ThreadPoolExecutor(2) as senders:
         try:
-            for kill in range(count):
+            for _ in range(count):
                 with node:
-                    phase = chance.choice(list(cues))
-                    if started < studies and (
-                        (phase != "any" and started * count <= kill * studies) or not started
-                    ):
-                        senders.submit(
-                            deliver_study, node.port, paths, started := started + 1, give_up
-                        )
-                    deadline = time.monotonic() + 12
-                    while cues[phase] not in node.log.read_text() and time.monotonic() < deadline:
-                        if (phase == "receiving" and time.monotonic() > deadline - 11.5) or _idle(
-                            node, started
-                        ):
-                            break
-                        time.sleep(0.02)
-                    time.sleep(chance.uniform(0, {"analysing": 2, "any": 3}.get(phase, 0.5)))
+                    wanted, deadline = chance.choice(list(longest_seconds)), time.monotonic() + 30
+                    while (
+                        phase := _phase(node, studies)
+                    ) != wanted and time.monotonic() < deadline:
+                        if phase == "idle":
+                            studies += 1
+                            senders.submit(deliver_study, node.port, paths, studies, give_up)
+                        time.sleep(0.05)
+                    time.sleep(chance.uniform(0, longest_seconds[wanted]))
                     node.process.kill()
                     node.process.wait()
-                    phases[_phase(node)] += 1
+                    phases[_phase(node, studies)] += 1
             with node:
-                for number in range(started + 1, studies + 1):
-                    senders.submit(deliver_study, node.port, paths, number, give_up)
                 resent = require_one_set_each(node, received, studies, len(paths))
         finally:
             give_up.set()
-    return {"kills while": dict(phases), "objects resent with the same UID": resent}
+    return {"studies": studies, "kills while": dict(phases), "resent with the same UID": resent}
 
 
-def _idle(node, studies):
-    status = node.status()
-    return (
-        sum(job.state == "done" for job in status.jobs) == studies
-        and not status.objects_undelivered
-    )
-
-
-def _phase(node):
-    status = node.status()
+def _phase(node, studies):
+    status = read_status(load_config(node.config).storage, limit=2)
     if any(job.state == "running" for job in status.jobs):
         return "analysing"
-    return (
-        "sending"
-        if status.objects_undelivered
-        else "receiving"
-        if status.studies_arriving
-        else "idle"
-    )
+    if status.objects_undelivered:
+        return "sending"
+    last = [(job.study_uid, job.state) for job in status.jobs[:1]]
+    return "idle" if last == [(f"2.25.{studies}", "done")] or not studies else "receiving"
 
 
 def load(folder, studies, senders):
@@ -182,15 +161,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trial", choices=["kills", "load"])
     parser.add_argument("--kills", type=int, default=100)
-    parser.add_argument("--studies", type=int)
+    parser.add_argument("--studies", type=int, default=200)
     parser.add_argument("--senders", type=int, default=8)
     arguments = parser.parse_args()
     prepare_process()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.trial == "kills":
-            print(kills(Path(folder), arguments.kills, arguments.studies or 25))
+            print(kills(Path(folder), arguments.kills))
         else:
-            print(load(Path(folder), arguments.studies or 200, arguments.senders))
+            print(load(Path(folder), arguments.studies, arguments.senders))
 
 
 if __name__ == "__main__":

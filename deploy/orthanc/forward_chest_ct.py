@@ -11,7 +11,8 @@ import orthanc
 CHEST = re.compile(r"chest|thora|torax|lung|pulm|poumon|polmon|hrct|ctpa|\bcap\b", re.IGNORECASE)
 DESCRIPTIONS = ("StudyDescription", "SeriesDescription", "BodyPartExamined", "ProtocolName")
 SENT = 4242  # the metadata number that marks an instance as forwarded
-RETRY_SECONDS, TRIES = 120, 2000
+PENDING = 4242  # the global property that lists the studies still to be tried, over restarts
+RETRY_SECONDS = 60
 
 studies = queue.SimpleQueue()
 
@@ -47,22 +48,31 @@ def is_settled(instance, node):
 
 
 def work():
-    while (item := studies.get()) is not None:
-        study, tries = item
+    pending = set(json.loads(orthanc.GetGlobalProperty(PENDING, "[]")))
+    for study in pending:
+        studies.put(study)
+    while True:
         try:
-            forward(study)
-        except Exception:
-            orthanc.LogWarning(f"Study {study} has not reached lobenode; tries left: {tries}.")
-            if tries:
-                timer = threading.Timer(RETRY_SECONDS, studies.put, [(study, tries - 1)])
-                timer.daemon = True
-                timer.start()
+            if (study := studies.get(timeout=RETRY_SECONDS)) is None:
+                return
+            due = {study}
+        except queue.Empty:
+            due = set(pending)
+        for study in due:
+            orthanc.SetGlobalProperty(PENDING, json.dumps([*(pending := pending | {study})]))
+            try:
+                forward(study)
+            except Exception:
+                if study in get("/studies"):
+                    orthanc.LogWarning(f"Study {study} has not reached lobenode yet.")
+                    continue
+            orthanc.SetGlobalProperty(PENDING, json.dumps([*(pending := pending - {study})]))
 
 
 def on_change(change, level, resource):
     """Only enqueues: calling the REST API from here can deadlock Orthanc."""
     if change == orthanc.ChangeType.STABLE_STUDY:
-        studies.put((resource, TRIES))
+        studies.put(resource)
     elif change == orthanc.ChangeType.ORTHANC_STARTED:
         threading.Thread(target=work, daemon=True).start()
     elif change == orthanc.ChangeType.ORTHANC_STOPPED:

@@ -29,12 +29,27 @@ def split(folder, heights, numbers=None, acquisitions=None):
         {"heights": UP + UP[::-1]},
         {"heights": UP + [mm + 0.4 for mm in UP]},
         {"heights": UP + UP, "numbers": [1] * 48, "acquisitions": [1] * 24 + [2] * 24},
+        {"heights": UP + [mm + 1.2 for mm in UP], "acquisitions": [1] * 24 + [2] * 24},
+        {"heights": UP + UP, "acquisitions": [n // 6 for n in range(48)]},
         {"heights": UP + UP, "numbers": [*range(1, 48, 2), *range(2, 49, 2)]},
     ],
-    ids=["twice", "there and back", "offset", "by acquisition number", "cine"],
+    ids=[
+        "twice",
+        "there and back",
+        "offset",
+        "by acquisition number",
+        "half a slice apart",
+        "in steps",
+        "cine",
+    ],
 )
 def test_two_phases_are_never_mixed(tmp_path, arguments):
     assert split(tmp_path, **arguments) == [list(range(24)), list(range(24, 48))]
+
+
+def test_a_slice_lost_from_one_pass_is_not_filled_from_the_other(tmp_path):
+    heights, blocks = UP[:8] + UP[9:] + UP, [n // 6 for n in range(48) if n != 8]
+    assert split(tmp_path, heights, acquisitions=blocks) == [list(range(23)), list(range(23, 47))]
 
 
 def test_blocks_that_continue_each_other_are_one_scan(tmp_path):

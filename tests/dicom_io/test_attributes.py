@@ -70,3 +70,8 @@ def test_contrast():
         False,
         False,
     ]
+
+
+@pytest.mark.parametrize("kernel", ["HD Lung", "Hr68f", "Qr59d", "IMR1,SharpPlus", "B_SHARP_C"])
+def test_newer_scanners_sharp_kernels_are_known(kernel):
+    assert has_sharp_kernel(header(ConvolutionKernel=kernel))

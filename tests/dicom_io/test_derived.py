@@ -96,7 +96,7 @@ def test_rounding_that_differs_between_slices_still_gives_a_seg(tmp_path):
 def test_exactly_the_pairs_that_the_config_admits_are_written_and_read_back(
     tmp_path, chest, seg_type, syntax, empty_frames
 ):
-    ct, lobes = (image[30:94, 70:134, 20:44] for image in chest)
+    ct, lobes = (image[30:95, 70:135, 20:44] for image in chest)
     paths, labels = write_ct_series(ct, tmp_path), sitk.GetArrayFromImage(lobes)
     present = [Lobe(value) for value in np.unique(labels)[1:]]
     style = {"seg_type": seg_type, "syntax": syntax, "empty_frames": empty_frames}

@@ -60,3 +60,17 @@ def test_mixed_studies_and_patients_are_declined(tmp_path, attributes, reason):
     paths += write_block(tmp_path / "b", **attributes)
     with pytest.raises(DeclinedError, match=reason):
         rank_series(read_series(paths), Patterns())
+
+
+@pytest.mark.parametrize(
+    ("description", "expiratory"),
+    [
+        ("Thorax in Exspiration", True),
+        ("EXP LUNG", True),
+        ("Thorax In/Exp", False),
+        ("Insp + Exp", False),
+    ],
+)
+def test_a_description_of_both_phases_is_not_expiratory(tmp_path, description, expiratory):
+    study = read_series(write_block(tmp_path, SeriesDescription=description))
+    assert rank_series(study, Patterns())[0].expiratory is expiratory

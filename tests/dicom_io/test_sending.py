@@ -36,6 +36,23 @@ def test_a_damaged_file_holds_up_no_other(tmp_path):
         assert [receipt.stored for receipt in outcomes(paths, port)] == [False, False, True]
 
 
+def test_an_object_at_which_the_peer_aborts_holds_up_no_other(tmp_path):
+    port, entity = free_port(), AE("PACS")
+    entity.add_supported_context(uid.CTImageStorage)
+
+    def keep(event):
+        if event.dataset.InstanceNumber == 1:
+            event.assoc.abort()
+        return 0
+
+    entity.start_server((HOST, port), block=False, evt_handlers=[(evt.EVT_C_STORE, keep)])
+    try:
+        receipts = outcomes(write_block(tmp_path, slices=3), port, timeout_seconds=5)
+    finally:
+        entity.shutdown()
+    assert [receipt.stored for receipt in receipts] == [False, True, True]
+
+
 def test_a_refused_class_is_named(tmp_path):
     port = free_port()
     with archive(port, accepts=[uid.MRImageStorage]):

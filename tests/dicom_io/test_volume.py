@@ -7,8 +7,9 @@ import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import uid
+from pydicom.encaps import encapsulate, generate_frames
 
-from benchmarks.rewrites import SAME_VOXELS, lossy, transcoded
+from benchmarks.rewrites import SAME_VOXELS, enhanced, lossy, transcoded
 from lobenode.dicom_io.ct_series import write_ct_series
 from lobenode.dicom_io.headers import read_series
 from lobenode.dicom_io.refusal import DeclinedError
@@ -91,6 +92,18 @@ def test_a_truncated_slice_becomes_a_gap(tmp_path):
     image, stack = read_volume(stack_of(paths))
     assert [(gap.z_mm, gap.missing_mm) for gap in stack.gaps] == [(-292.5, 2.5)]
     assert np.array_equal(sitk.GetArrayFromImage(image), expected)
+
+
+def test_a_frame_that_has_lost_its_end_is_a_gap_and_the_later_ones_are_read(tmp_path, chest):
+    [path] = enhanced(chest[0][80:160, 70:150, 60:81], tmp_path)
+    dataset = pydicom.dcmread(path)
+    dataset.compress(uid.JPEG2000Lossless)
+    frames = list(generate_frames(dataset.PixelData, number_of_frames=21))
+    frames[1] = frames[1][:-2000] + bytes(2000)
+    dataset.PixelData = encapsulate(frames)
+    dataset.save_as(path)
+    stack = read_volume(stack_of([path]))[1]
+    assert {item.frame for item in stack.slices} == set(range(21)) - {1}
 
 
 def test_a_codestream_that_claims_a_huge_image_is_not_decoded(tmp_path, chest):

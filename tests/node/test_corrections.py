@@ -10,6 +10,7 @@ from pydicom import uid
 from pydicom.pixels import pack_bits
 
 from lobenode.dicom_io.ct_series import write_ct_series
+from lobenode.dicom_io.refusal import DeclinedError
 from lobenode.node.analysis import analyse_study
 from lobenode.node.output_style import OutputStyle
 from lobenode.node.request import Context
@@ -85,6 +86,34 @@ def test_our_own_seg_and_another_programs_are_no_correction(tmp_path, first, req
         segment.SegmentAlgorithmType, segment.SegmentAlgorithmName = "AUTOMATIC", "Another"
     after = analysed_with(seg, paths + ours, request_, tmp_path)
     assert (after.report.revision.corrected, after.fingerprint) == (False, before.fingerprint)
+
+
+def test_our_own_seg_is_no_correction_after_an_archive_has_transcoded_it(tmp_path, first, request_):
+    style = OutputStyle(outputs=["seg"], seg={"type": "labelmap", "transfer_syntax": "rle"})
+    [item] = analyse_study(first[0], replace(request_, context=Context(styles=[style]))).objects[
+        style
+    ]
+    seg = pydicom.dcmread(io.BytesIO(item.content))
+    seg.decompress()
+    assert not analysed_with(seg, first[0], request_, tmp_path).report.revision.corrected
+
+
+def test_an_outline_without_a_lobe_that_is_there_gives_no_total(tmp_path, first, request_):
+    lobes = first[1].lobes
+    sitk.WriteImage(lobes * (lobes != 5), tmp_path / "labels.nrrd")
+    request = replace(request_, context=Context(styles=(), labels=tmp_path / "labels.nrrd"))
+    regions = analyse_study(first[0], request).report.regions
+    assert [bool(regions[name].volume_ml) for name in ("lungs", "right_cavity", "left_lung")] == [
+        False,
+        False,
+        True,
+    ]
+
+    sitk.WriteImage(
+        sitk.ChangeLabel(lobes, {1: 3, 2: 5, 3: 1, 4: 1, 5: 2}), tmp_path / "labels.nrrd"
+    )
+    with pytest.raises(DeclinedError, match="left lung on the patient's right"):
+        analyse_study(first[0], request)
 
 
 def test_a_lobe_without_its_side_is_not_guessed(tmp_path, first, request_):

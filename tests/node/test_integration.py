@@ -21,9 +21,12 @@ def test_orthancs_plugin_forwards_a_real_study_once_and_orthanc_commits_to_the_r
 ):
     orthanc = Orthanc(tmp_path, ["Python"], PythonScript=str(PLUGIN), StableAge=2)
     pacs = {"port": orthanc.port, "storage_commitment": True}
-    with Node(tmp_path, {"pacs": pacs}) as node, orthanc.running(node.port):
+    node = Node(tmp_path, {"pacs": pacs})
+    with orthanc.running(node.port):  # while the node is down
         orthanc.upload(filter(Path.is_file, study("head-tilt").rglob("*.dcm")))
         chest = orthanc.upload(sorted(study("LIDC-IDRI-0001").rglob("*.dcm")))
+        wait_for(lambda: "has not reached" in (tmp_path / "orthanc.log").read_text())
+    with node, orthanc.running(node.port):
         [job] = node.settled_jobs(1)
         assert (job.state, job.report.revision.corrected) == ("done", False)
         node.delivered()

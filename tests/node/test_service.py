@@ -37,8 +37,8 @@ def descriptions(received):
 
 
 def test_kills_lose_no_image_and_double_no_result(tmp_path, database_url):
-    outcome = endurance.kills(tmp_path, 4, 2, database_url)
-    assert sum(outcome["kills while"].values()) == 4
+    outcome = endurance.kills(tmp_path, 3, database_url)
+    assert sum(outcome["kills while"].values()) == 3
 
 
 def test_several_senders_and_an_outage_end_delivered_with_an_empty_spool(tmp_path):

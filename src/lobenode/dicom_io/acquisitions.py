@@ -8,6 +8,7 @@ import numpy as np
 import pydicom
 from numpy.typing import NDArray
 
+from lobenode.dicom_io.attributes import positive_number
 from lobenode.dicom_io.headers import text
 from lobenode.dicom_io.refusal import MAX_SLICE_SPACING_MM, MIN_SLICES, DeclinedError
 from lobenode.dicom_io.slices import Slice
@@ -37,7 +38,8 @@ def split_acquisitions(slices: Sequence[Slice]) -> list[list[Slice]]:
     """Each is in the order of its normal, and has one slice at a position."""
     ordered = _ordered(slices)
     steps = _steps(ordered)
-    if len(steps) == 0 or (steps.min() > _SAME_MM and steps.min() > 0.7 * steps.max()):
+    even = len(steps) == 0 or (steps.min() > _SAME_MM and steps.min() > 0.7 * steps.max())
+    if even and not _interleaved(ordered):
         return [ordered]
     groups = defaultdict(list)
     for item in slices:
@@ -51,6 +53,16 @@ def split_acquisitions(slices: Sequence[Slice]) -> list[list[Slice]]:
     if any(_alternates(_steps(stack)) for stack in stacks):
         raise DeclinedError(_MIXED)
     return stacks
+
+
+def _interleaved(ordered: Sequence[Slice]) -> bool:
+    """Two scans, half a slice apart, that each cover the patient by themselves."""
+    thickness_mm = positive_number(ordered[0].header, "SliceThickness") or 0
+    if len(ordered) < 2 * MIN_SLICES or np.median(_steps(ordered)) > 0.7 * thickness_mm:
+        return False
+    middle = ordered[len(ordered) // 2 - 3 : len(ordered) // 2 + 3]
+    numbers = [text(item.header, "AcquisitionNumber") for item in middle]
+    return numbers[0] != numbers[1] and numbers[:2] * 3 == numbers
 
 
 def _runs(slices: Sequence[Slice]) -> list[list[Slice]]:
@@ -110,11 +122,12 @@ def _are_copies(slices: Sequence[Slice]) -> bool:
 def _joined(parts: Iterable[list[Slice]]) -> list[list[Slice]]:
     """Parts that continue each other are one scan; of a short overlap, one copy is kept."""
     stacks: list[list[Slice]] = []
-    for part in sorted(parts, key=lambda part: (-len(part), part[0].order)):
+    for part in sorted(parts, key=lambda part: (min(item.order for item in part), -len(part))):
         heights = np.array([item.height_mm for item in part])
-        for stack in stacks:
+        for stack in reversed(stacks):  # once a second pass has begun, what follows is of it
             covered = _covered(stack, heights)
-            if covered.sum() <= max(2, len(part) / 5) and len(part) > covered.sum():
+            alike = len({text(own[0].header, "ConvolutionKernel") for own in (stack, part)}) == 1
+            if alike and covered.sum() <= max(2, len(part) / 5):
                 stack += [item for item, hidden in zip(part, covered, strict=True) if not hidden]
                 stack.sort(key=lambda item: item.height_mm)
                 break

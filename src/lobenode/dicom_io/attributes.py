@@ -7,8 +7,8 @@ from pydicom import Dataset
 
 from lobenode.dicom_io.headers import text
 
-_SHARP = r"LUNG|BONE\w*|EDGE|[DEL]|Y[A-D]|[BIU][A-Z]?[5-9]\d\w?|FC(3\d|5\d|8\d)\w*"
-_SOFT = r"STANDARD|STD\+?|SOFT|[ABC]|[BI][A-Z]?[1-4]\d\w?|FC[01]\d\w*"
+_SHARP = r".*(LUNG|BONE|SHARP|EDGE).*|[DEL]|Y[A-D]|[BHIQU][A-Z]?[5-9]\d\w?|FC(3\d|5\d|8\d)\w*"
+_SOFT = r".*(STANDARD|SOFT).*|STD\+?|[ABC]|[BIQ][A-Z]?[1-4]\d\w?|FC[01]\d\w*"
 _NO_CONTRAST = r"|NO|NONE|N|N/?A|0|NO CONTRAST|NATIVE?|WITHOUT"
 _YEARS = {"D": 1 / 365.25, "W": 7 / 365.25, "M": 1 / 12, "Y": 1}
 
@@ -37,7 +37,8 @@ def years_between(born: date, day: date) -> float:
 def has_sharp_kernel(header: Dataset) -> bool | None:
     """None for a kernel that is not stated, or not known to us."""
     kernel = text(header, "ConvolutionKernel").upper().split("\\")[0].split("/")[-1].strip()
-    if re.fullmatch(_SHARP, kernel):
+    kernel = kernel or text(header, "ConvolutionKernelGroup")
+    if re.fullmatch(_SHARP, kernel) or text(header, "ConvolutionKernelGroup") in ("LUNG", "BONE"):
         return True
     return False if re.fullmatch(_SOFT, kernel) else None
 

@@ -16,6 +16,8 @@ from lobenode.dicom_io.headers import numbers, text
 from lobenode.dicom_io.reference import EncodedObject, Reference
 from lobenode.dicom_io.stack import Stack
 
+MANUFACTURER = "lobenode"
+
 _PATIENT_AND_STUDY_GROUPS = (0x0008, 0x0010, 0x0012, 0x0020, 0x0032, 0x0038)
 # highdicom reads these, and raises on values that real archives hold.
 _STRICTLY_READ = (

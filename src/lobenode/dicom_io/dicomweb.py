@@ -27,14 +27,13 @@ class WebPeer:
     tls: ssl.SSLContext | None = None
 
     def store(self, paths: Sequence[Path]) -> Iterator[Receipt]:
-        for done, path in enumerate(paths):
+        for path in paths:
             try:
                 yield self._store_one(path.read_bytes())
             except OSError:
                 yield damaged(path)
             except PeerError as error:
-                yield from [Receipt(False, str(error))] * (len(paths) - done)
-                return
+                yield Receipt(False, str(error))
 
     def require_answer(self) -> None:
         """A server that only stores need not know the query: any answer but a refusal will do."""

@@ -1,5 +1,6 @@
 """Writes a label map as a DICOM Segmentation on the source slices."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -12,7 +13,6 @@ from pydicom.sr.coding import Code
 
 from lobenode.dicom_io.derived import Derivation, SeriesLabel, frame_uid
 from lobenode.dicom_io.seg_format import SegSyntax, SegType
-from lobenode.dicom_io.seg_reading import outline_checksum
 from lobenode.dicom_io.stack import Stack
 
 
@@ -43,10 +43,13 @@ def build_seg(
     empty_frames: bool = True,
 ) -> highdicom.seg.Segmentation:
     """`labels` has one plane per source slice. Segments are numbered from 1, as given."""
+    comment = outline_checksum(labels)
     if [segment.value for segment in segments] != list(range(1, len(segments) + 1)):
         numbers = np.zeros(256, np.uint8)
         numbers[[segment.value for segment in segments]] = range(1, len(segments) + 1)
         labels = numbers[labels]
+    # highdicom would encode it by GDCM, which aborts the process at an odd matrix.
+    own_rle = (seg_type, syntax) == (SegType.LABELMAP, SegSyntax.RLE)
     seg = highdicom.seg.Segmentation(
         source_images=derivation.planes(stack),
         pixel_array=labels,
@@ -54,16 +57,26 @@ def build_seg(
         segment_descriptions=[
             _describe(number, segment, derivation) for number, segment in enumerate(segments, 1)
         ],
-        transfer_syntax_uid=syntax.uid,
+        transfer_syntax_uid=(SegSyntax.EXPLICIT if own_rle else syntax).uid,
         omit_empty_frames=not empty_frames,
         content_label=content_label,
         content_description=notice,
         **derivation.new_series(series),
     )
-    seg.ImageComments = outline_checksum(seg)
+    seg.ImageComments = comment
+    if own_rle:
+        seg.compress(syntax.uid, encoding_plugin="pydicom", generate_instance_uid=False)
     if any(item.frame is not None for item in stack.slices):
         _refer_to_frames(seg, stack)
     return seg
+
+
+def outline_checksum(labels: NDArray[np.uint8]) -> str:
+    """Tells a SEG that comes back as we wrote it, however encoded, from one that was edited."""
+    checksum = 0
+    for plane in filter(np.any, labels):
+        checksum = zlib.crc32(plane.tobytes(), checksum)
+    return f"Outline checksum {checksum:08x}"
 
 
 def _refer_to_frames(seg: Dataset, stack: Stack) -> None:

@@ -1,6 +1,5 @@
 """Reads somebody's DICOM Segmentation onto the slices of a stack."""
 
-import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -62,16 +61,15 @@ def segment_codes(header: Dataset) -> list[SegmentCodes]:
     ]
 
 
-def outline_checksum(seg: Dataset) -> str:
-    """Of the pixels as stored, and of what each segment is said to be."""
-    meanings = ascii([(s.number, sorted(s.modifiers)) for s in segment_codes(seg)])
-    return f"Outline checksum {zlib.crc32(seg.PixelData, zlib.crc32(meanings.encode())):08x}"
-
-
-def is_unedited(seg: Instance) -> bool:
-    """Whether it is one that we wrote, as we wrote it, whatever has become of its UIDs."""
-    stated = text(seg.header, "ImageComments")
-    return stated.startswith("Outline") and stated == outline_checksum(pydicom.dcmread(seg.path))
+def referenced_frames(header: Dataset) -> set[tuple[str, int]]:
+    """Of multi-frame images: each one's UID, and the frame's index."""
+    return {
+        (text(image, "ReferencedSOPInstanceUID"), int(number) - 1)
+        for groups in header.get("PerFrameFunctionalGroupsSequence") or []
+        for derivation in groups.get("DerivationImageSequence") or []
+        for image in derivation.get("SourceImageSequence") or []
+        if (number := text(image, "ReferencedFrameNumber")).isdecimal()
+    }
 
 
 def referenced_instances(header: Dataset) -> set[str]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -46,6 +46,11 @@ _ELSEWHERE = (
     "abd\\w*|a ?/ ?p|pelv\\w*|liver|leber|foie|higado|pancrea\\w*|kid\\w*|renal|nephro\\w*|bladder",
     "delay\\w*|head|brain|kopf|schaedel|cran\\w*|skull|neck|hals|spine|knee|hip|leg|extremity",
 )
+_BOTH_PHASES = (
+    r"insp\w*",
+    r"in\W*([-/+&]|and|und)\W*ex\w*",
+    r"ex\w*\W*([-/+&]|and|und)\W*(\d+ ?% ?)?in",
+)
 _LIVER_FIRST = ("pre liver",)  # the first pass of a protocol whose name goes on to the lungs
 _ADULT_LUNGS_MM = 200
 _CHEST_MM = 450
@@ -80,7 +85,7 @@ class Candidate:
     def expiratory(self) -> bool:
         """Not where the description names both phases, as a protocol's name does."""
         description = self.series.text("SeriesDescription")
-        both = find_word(["insp\\w*|in"], description)
+        both = find_word(_BOTH_PHASES, description)
         return bool(find_word(EXPIRATORY, description)) and not both
 
     @property
@@ -141,17 +146,20 @@ def rank_series(study: Sequence[Series], patterns: Patterns) -> list[Candidate]:
 
 
 def require_one_patient(headers: Sequence[Dataset]) -> None:
-    """Spellings of one value may differ, and only the ID may not be left empty on some."""
     for keyword in PATIENT_KEYWORDS:
-        values = {text(header, keyword).strip() for header in headers}
-        if keyword != "PatientID":
-            first_forms = (value.split("=")[0] for value in values)
-            values = {re.sub(r"\W", "", _fold(value)).upper() for value in first_forms} - {""}
-        if len(values) > 1:
+        if disagree({text(header, keyword) for header in headers}, exact=keyword == "PatientID"):
             raise MixedPatientsError(
                 f"The study's CT images disagree on the {keyword}. Correct the study and send it "
                 "again."
             )
+
+
+def disagree(values: Iterable[str], *, exact: bool) -> bool:
+    """Unless exact, they may differ in spelling, and some may be empty."""
+    if exact:
+        return len({value.strip() for value in values}) > 1
+    first_forms = (value.split("=")[0] for value in values)
+    return len({re.sub(r"\W", "", _fold(value)).upper() for value in first_forms} - {""}) > 1
 
 
 def _judge(series: Series, patterns: Patterns) -> Candidate:

@@ -1,5 +1,6 @@
 """C-STORE to another node, and asking it to commit to what it has stored."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,20 +39,27 @@ def commitment_context() -> PresentationContext:
 
 
 def store(paths: Sequence[Path], peer: Peer) -> Iterator[Receipt]:
-    """One for each file, all on one association."""
+    """One for each file, on as few associations as the peer allows."""
     kinds = [_kind(path) for path in paths]
     contexts = {kind: storage_context(*kind) for kind in kinds if kind}
     if not contexts:
         yield from map(damaged, paths)
         return
-    answered = 0
+    waiting = deque(zip(paths, kinds, strict=True))
     try:
-        with peer.association(list(contexts.values())) as association:
-            for path, kind in zip(paths, kinds, strict=True):
-                yield _store_one(association, path, contexts[kind], peer) if kind else damaged(path)
-                answered += 1
+        while waiting:  # a peer that breaks off at one object may still take the others
+            with peer.association(list(contexts.values())) as association:
+                while waiting:
+                    path, kind = waiting.popleft()
+                    yield (
+                        _store_one(association, path, contexts[kind], peer)
+                        if kind
+                        else damaged(path)
+                    )
+                    if association.accepted_contexts and not association.is_established:
+                        break
     except PeerError as error:
-        yield from [Receipt(False, str(error))] * (len(paths) - answered)
+        yield from [Receipt(False, str(error))] * len(waiting)
 
 
 def damaged(path: Path) -> Receipt:
@@ -103,8 +111,9 @@ def _store_one(
     except Exception as error:
         return Receipt(False, f"{path.name} could not be sent ({type(error).__name__}).")
     if status is None:
-        raise PeerError(
-            f"{peer.ae_title} broke off or did not answer in {peer.timeout_seconds:g} s."
+        association.abort()
+        return Receipt(
+            False, f"{peer.ae_title} broke off or did not answer in {peer.timeout_seconds:g} s."
         )
     if (category := code_to_category(status)) == STATUS_SUCCESS:
         return Receipt(True)

@@ -1,7 +1,8 @@
 """Decodes a stack's pixels into a volume of Hounsfield units."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import groupby
 
 import numpy as np
@@ -9,8 +10,8 @@ import pydicom
 import SimpleITK as sitk
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
-from pydicom.encaps import generate_frames
-from pydicom.pixels.utils import iter_pixels
+from pydicom.encaps import get_frame
+from pydicom.pixels.utils import pixel_array
 
 from lobenode.dicom_io.headers import numbers, text
 from lobenode.dicom_io.refusal import MIN_SLICES, DeclinedError
@@ -30,15 +31,14 @@ def read_volume(stack: Stack) -> tuple[sitk.Image, Stack]:
     decoded = set()
     by_file = sorted(enumerate(stack.slices), key=lambda pair: pair[1].path)
     for _, group in groupby(by_file, key=lambda pair: pair[1].path):
-        indices, slices = zip(*group, strict=True)
-        try:
-            for index, item, stored in zip(indices, slices, _planes(slices), strict=True):
-                image[:, :, index] = sitk.GetImageFromArray(_hounsfield(stored, item.header))
-                decoded.add(index)
-        except (FileNotFoundError, PermissionError, MemoryError):
-            raise
-        except Exception:  # each decoder has errors of its own
+        pairs = list(group)
+        if (dataset := _pixel_data(pairs[0][1])) is None:
             continue
+        for index, item in pairs:
+            with _tolerating_damage():
+                plane = _hounsfield(_stored(dataset, item.frame or 0), item.header)
+                image[:, :, index] = sitk.GetImageFromArray(plane)
+                decoded.add(index)
     if not (lost := sorted(set(range(len(stack.slices))) - decoded)):
         return image, stack
     if len(lost) > len(stack.slices) / 2 or len(decoded) < MIN_SLICES:
@@ -69,22 +69,40 @@ def _empty(stack: Stack) -> sitk.Image:
     return image
 
 
-def _planes(slices: Sequence[Slice]) -> Iterator[NDArray[np.integer]]:
-    """Of slices that share a file."""
-    dataset = pydicom.dcmread(slices[0].path, force=True)
-    dataset.file_meta.setdefault("TransferSyntaxUID", uid.ImplicitVRLittleEndian)
-    for codestream in _codestreams(dataset):
+@contextmanager
+def _tolerating_damage() -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, PermissionError, MemoryError):
+        raise
+    except Exception:  # each decoder has errors of its own
+        return
+
+
+def _pixel_data(item: Slice) -> Dataset | None:
+    with _tolerating_damage():
+        dataset = pydicom.dcmread(item.path, force=True)
+        dataset.file_meta.setdefault("TransferSyntaxUID", uid.ImplicitVRLittleEndian)
+        return dataset
+    return None
+
+
+def _stored(dataset: Dataset, frame: int) -> NDArray[np.integer]:
+    if codestream := _codestream(dataset, frame):
         # A decoder allocates whatever the codestream asks for, before anything is compared.
         if _coded_shape(codestream) != (dataset.Rows, dataset.Columns):
             raise ValueError("The codestream is not of the size that the header states.")
-    yield from iter_pixels(dataset, indices=[item.frame or 0 for item in slices])
+        if b"\xff\xd9" not in codestream[-10:]:  # JPEG 2000 would decode the part that is there
+            raise ValueError("The codestream has lost its end.")
+    return pixel_array(dataset, index=frame)
 
 
-def _codestreams(dataset: Dataset) -> Iterator[bytes]:
+def _codestream(dataset: Dataset, frame: int) -> bytes:
     syntax = dataset.file_meta.TransferSyntaxUID
-    if syntax.is_encapsulated and syntax != uid.RLELossless:
-        frames = int(dataset.get("NumberOfFrames") or 1)
-        yield from generate_frames(dataset.PixelData, number_of_frames=frames)
+    if not syntax.is_encapsulated or syntax == uid.RLELossless:
+        return b""
+    frames = int(dataset.get("NumberOfFrames") or 1)
+    return get_frame(dataset.PixelData, frame, number_of_frames=frames)
 
 
 def _coded_shape(codestream: bytes) -> tuple[int, int]:
@@ -102,7 +120,7 @@ def _is_irreversible_jpeg_2000(item: Slice) -> bool:
     """These two syntaxes may or may not lose, and not every encoder says which in the header."""
     if text(item.header.file_meta, "TransferSyntaxUID") not in EITHER:
         return False
-    codestream = next(_codestreams(pydicom.dcmread(item.path)))
+    codestream = _codestream(pydicom.dcmread(item.path), item.frame or 0)
     coding_style = codestream.index(b"\xff\x52", codestream.index(b"\xff\x4f\xff\x51") + 40)
     return codestream[coding_style + 13] == 0
 

@@ -53,18 +53,18 @@ def read_audit(storage: StorageConfig, study_uid: str | None, limit: int) -> lis
         ]
 
 
-def retry(storage: StorageConfig, job_ids: Sequence[int], *, resend: bool) -> list[str]:
+def retry(config: Config, job_ids: Sequence[int], *, resend: bool) -> list[str]:
     """Without jobs: every failed study, and every delivery that is waiting."""
     from lobenode.node.jobs import queue_job
 
     done = []
-    with database.opened(storage, writing=True) as sessions, sessions.begin() as session:
+    with database.opened(config.storage, writing=True) as sessions, sessions.begin() as session:
         jobs = [_job(session, job_id) for job_id in job_ids]
         studies = [job.study for job in jobs] or session.scalars(
             sa.select(Study).filter_by(stalled=JobState.FAILED)
         ).all()
         if resend:
-            done += [_resend(session, job, storage) for job in jobs]
+            done += [_resend(session, job, config) for job in jobs]
         for study in [] if resend else dict.fromkeys(studies):
             if session.scalar(sa.select(Instance.id).filter_by(study_id=study.id).limit(1)) is None:
                 raise ConfigError(f"The images of {study.uid} have expired. Use `lobenode pull`.")
@@ -95,9 +95,8 @@ def forget(storage: StorageConfig, study_uid: str) -> int:
                     )
                 if job.state in ACTIVE:
                     job.move(JobState.DECLINED, "The study was forgotten.")
-                job.patient_key = job.fingerprint = job.report = None
-                for result in job.results:
-                    result.deliveries = [item for item in result.deliveries if item.delivered_at]
+                job.withdraw()
+                job.fingerprint = job.report = job.scan_key = None
             study.needs_job, study.stalled, study.patient_key = False, None, None
         return delete_files(which, _user(), Spool(storage.path), sessions, all_files=True)
 
@@ -133,13 +132,21 @@ def _job(session: Session, job_id: int) -> Job:
     return job
 
 
-def _resend(session: Session, job: Job, storage: StorageConfig) -> str:
+def _resend(session: Session, job: Job, config: Config) -> str:
     latest = sa.select(sa.func.max(Job.version)).filter_by(study_id=job.study_id)
     if not job.results or job.version != session.scalar(latest):
         raise ConfigError(f"Job {job.id} has no results, or they have been replaced.")
-    if not all((storage.path / result.path).exists() for result in job.results):
+    if not all((config.storage.path / result.path).exists() for result in job.results):
         raise ConfigError(f"The results of job {job.id} have expired.")
-    for delivery in (item for result in job.results for item in result.deliveries):
+    if not config.destinations:
+        raise ConfigError("There is no destination to send to.")
+    names = [to.name for to in config.destinations]
+    if not any(item.destination in names for result in job.results for item in result.deliveries):
+        for result in job.results:  # it was analysed before today's destinations were set
+            kept = [item for item in result.deliveries if item.delivered_at]
+            result.deliveries = kept + [Delivery(destination=name) for name in names]
+    deliveries = (item for result in job.results for item in result.deliveries)
+    for delivery in (item for item in deliveries if item.destination in names):
         delivery.delivered_at = None
     return f"The results of job {job.id} will be sent again, with the same UIDs."
 

@@ -10,6 +10,8 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from lobenode import __version__
+from lobenode.dicom_io.attributes import years_between
+from lobenode.dicom_io.derived import MANUFACTURER
 from lobenode.dicom_io.headers import Series, read_series, text
 from lobenode.dicom_io.reference import EncodedObject, Reference
 from lobenode.dicom_io.refusal import DeclinedError
@@ -18,15 +20,17 @@ from lobenode.dicom_io.stack import image_axes
 from lobenode.node.choosing import Choice, choose, with_expiratory_series
 from lobenode.node.corrections import FileCorrection, given_correction
 from lobenode.node.examination import Examination, examine
-from lobenode.node.objects import MANUFACTURER, Drawing, result_objects
+from lobenode.node.objects import Drawing, result_objects
 from lobenode.node.output_style import OutputStyle
 from lobenode.node.request import Context, IncompleteError, Request
 from lobenode.reports.change import with_change
-from lobenode.reports.expiration import Breath, with_expiration
+from lobenode.reports.expiration import Breath, doubts_of_expiration, with_expiration
+from lobenode.reports.matching import Person
 from lobenode.reports.pdf import Document, report_document
 from lobenode.reports.pictures import overlays
 from lobenode.reports.quality import note
 from lobenode.reports.report import (
+    Finding,
     Patient,
     Quality,
     Report,
@@ -38,6 +42,8 @@ from lobenode.reports.report import (
 from lobenode.reports.severity import with_severity
 from lobenode.reports.sizing import with_size_figures
 from lobenode.reports.sources import patient_of, study_of
+
+_STALE_AGE_YEARS = 4
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -120,10 +126,11 @@ def _results(choice: Choice, stated: Patient, study: SourceStudy, request: Reque
     if choice.expired is not None:
         request.on_stage("Comparing inspiration with expiration")
         regions, remarks = with_expiration(_breath(inspired), _breath(choice.expired))
-        findings += remarks
+        findings += [*remarks, *doubts_of_expiration(choice.expired.findings, findings)]
     if context.severity_score:
         regions = with_severity(regions)
-    patient, operations = _known_patient(stated, context)
+    patient, operations, doubts = _known_patient(stated, context)
+    findings += [*doubts, *context.remarks]
     regions, problems = with_size_figures(regions, patient)
     findings += [note("no_predicted_tlc", problem) for problem in problems]
     engine = request.engine()
@@ -137,7 +144,10 @@ def _results(choice: Choice, stated: Patient, study: SourceStudy, request: Reque
         quality=Quality(findings=tuple(findings)),
         regions=regions,
     )
-    report = with_change(report, context.earlier, operations)
+    earlier = context.earlier
+    if context.version is not None:  # the node offers all of a patient's results, later ones too
+        earlier = [r for r in earlier if r.study.date and study.date and r.study.date < study.date]
+    report = with_change(report, earlier, operations)
     segmentation = inspired.scan.segmentation
     pictures = overlays(inspired.scan.ct, segmentation.lobes)
     return Results(
@@ -148,16 +158,32 @@ def _results(choice: Choice, stated: Patient, study: SourceStudy, request: Reque
     )
 
 
-def _known_patient(stated: Patient, context: Context) -> tuple[Patient, list[datetime.date]]:
-    operations = list(context.operations)
+def _known_patient(
+    stated: Patient, context: Context
+) -> tuple[Patient, list[datetime.date], list[Finding]]:
+    """With what the user and the waiting list add, and why the list could not be used."""
+    operations, findings = list(context.operations), []
     if listed := context.listed.get(stated.id or ""):
-        operations += listed.operation_dates
-        if listed.problem:  # it may be the date of an operation that cannot be read
+        sexes = {stated.sex, listed.sex} - {None}
+        if listed.problem or len(sexes) > 1 or _born_apart(stated, listed):
+            cause = "cannot be read" if listed.problem else "has another sex or age than this scan"
+            findings.append(note("waiting_list_unused", f"This ID's waiting list entry {cause}."))
             operations.append(datetime.date.max)
-        if listed.problem is None and len(sexes := {stated.sex, listed.sex} - {None}) < 2:
+        else:
+            operations += listed.operation_dates
             known = {"sex": next(iter(sexes), None), "height_cm": listed.height_cm}
             stated = stated.model_copy(update=known)
-    return stated.model_copy(update=context.patient.model_dump(exclude_none=True)), operations
+    given = context.patient.model_dump(exclude_none=True)
+    return stated.model_copy(update=given), operations, findings
+
+
+def _born_apart(stated: Patient, listed: Person) -> bool:
+    if not stated.birth_date:
+        return False
+    if listed.birth_date:
+        return listed.birth_date != stated.birth_date
+    age_years = years_between(stated.birth_date, datetime.date.today())
+    return abs(age_years - (listed.age_years or age_years)) > _STALE_AGE_YEARS
 
 
 def _breath(examination: Examination) -> Breath:

@@ -18,7 +18,7 @@ from lobenode.node.config import Config
 from lobenode.node.request import Context
 from lobenode.node.result_files import REPORT, write_files
 from lobenode.node.spool import digest
-from lobenode.node.study_files import is_volume_file
+from lobenode.node.study_files import files_below, is_volume_file
 from lobenode.node.worker import Executor, WorkerError
 from lobenode.reports.figures import MEASUREMENTS
 from lobenode.reports.report import Region, Report
@@ -45,11 +45,7 @@ class Case:
 def find_cases(cohort: Path, out: Path) -> list[Case]:
     """Each zip, volume file and DICOM study at any depth; and each first-level folder of none."""
     cases, studies = [], defaultdict(list)
-    files = (
-        p
-        for p in sorted(cohort.rglob("*"))
-        if p.is_file() and not p.resolve().is_relative_to(out.resolve())
-    )
+    files = (p for p in files_below(cohort) if not p.resolve().is_relative_to(out.resolve()))
     for path in files:
         if is_volume_file(path) or path.suffix.lower() == ".zip":
             cases.append(Case(name=path.relative_to(cohort).as_posix(), paths=(path,)))
@@ -90,7 +86,8 @@ def run_batch(
     executors = [new_executor(config.workers) for _ in range(config.workers.jobs)]
     for executor in executors:
         idle.put(executor)
-    settings = [config.pipeline, config.selection, config.reports, sorted(context.listed.items())]
+    listed = [(p.id, p.sex, p.height_cm, p.operation_dates) for p in context.listed.values()]
+    settings = [config.pipeline, config.selection, config.reports, sorted(map(ascii, listed))]
 
     def run(case: Case) -> None:
         folder = out / case.folder

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field, replace
 from lobenode.dicom_io.headers import Series
 from lobenode.dicom_io.refusal import DeclinedError, NotAChestError
 from lobenode.dicom_io.selection import Candidate
-from lobenode.node.corrections import Correction, FileCorrection, find_corrections, given_correction
+from lobenode.node.corrections import Correction, find_corrections, given_correction
 from lobenode.node.examination import Examination, examine_stack
 from lobenode.node.request import Request
 from lobenode.reports.quality import note
-from lobenode.reports.report import Finding, Revision, Verdict
+from lobenode.reports.report import Finding, Region, Revision, Verdict
 
 _MOST_SERIES_TRIED = 4
 _MOST_PHASES = 10
 _MOST_CORRECTIONS_TRIED = 3
+_CLEARLY_DEEPER = 1.1
 _EXPIRED_SHARE = 0.85
 _NO_IMAGES = (
     "The CT images that the corrected SEG belongs to are not here, or have expired. Send that "
@@ -34,7 +35,9 @@ def choose(study: Sequence[Series], candidates: Sequence[Candidate], request: Re
     if request.context.labels is not None:
         return _corrected(given_correction(request.context.labels), candidates, request)
     problems = []
-    for _, correction in zip(range(_MOST_CORRECTIONS_TRIED), find_corrections(study), strict=False):
+    for _, correction in zip(
+        range(_MOST_CORRECTIONS_TRIED), find_corrections(study, candidates), strict=False
+    ):
         try:
             choice = _corrected(correction, candidates, request)
             break
@@ -55,18 +58,21 @@ def choose(study: Sequence[Series], candidates: Sequence[Candidate], request: Re
 
 
 def _corrected(correction: Correction, candidates: Sequence[Candidate], request: Request) -> Choice:
-    for candidate in candidates:
-        if stacks := [s for s in candidate.stacks if correction.fits(candidate.series, s)]:
-            if (
-                isinstance(correction, FileCorrection)
-                and sum(len(c.stacks) for c in candidates) > 1
-            ):
-                # A plain label file names no series, so it is of the one that we would choose.
-                chosen = _automatic(candidates, request).inspired
-                candidate = next(c for c in candidates if c.series.uid == chosen.series.uid)
-                stacks = [chosen.stack]
-            examination = examine_stack(candidate, stacks[0], request, correction)
-            return Choice(inspired=examination, revision=correction.revision)
+    fitting = [(c, s) for c in candidates for s in c.stacks if correction.fits(c.series, s)]
+    if fitting:
+        (candidate, stack), expired = fitting[0], None
+        if len(fitting) > 1 or candidate.other_phases:
+            # What does not name its images is of those that we would choose ourselves.
+            named = {c.series.uid: c for c, _ in fitting}
+            automatic = _automatic(list(named.values()), request)
+            expired = automatic.expired
+            if len(fitting) > 1:
+                candidate, stack = (
+                    named[automatic.inspired.series.uid or ""],
+                    automatic.inspired.stack,
+                )
+        examination = examine_stack(candidate, stack, request, correction)
+        return Choice(inspired=examination, expired=expired, revision=correction.revision)
     raise DeclinedError(_NO_IMAGES)
 
 
@@ -81,7 +87,7 @@ def _automatic(candidates: Sequence[Candidate], request: Request) -> Choice:
             errors.append((candidate, error))
             continue
         if not choice.inspired.failed:
-            return choice
+            return _against_deeper(choice, best.inspired.lungs_ml if best else 0)
         if best is None or choice.inspired.lungs_ml > best.inspired.lungs_ml:
             best = choice
     if best is not None:
@@ -96,12 +102,14 @@ def _automatic(candidates: Sequence[Candidate], request: Request) -> Choice:
 def _deepest_breath(candidate: Candidate, request: Request) -> Choice:
     """No header says which acquisition in a series is the inspiration, so the volumes do."""
     kept: list[Examination] = []
+    largest_ml = 0.0
     for stack in candidate.stacks[:_MOST_PHASES]:
         try:
             kept.append(examine_stack(candidate, stack, request))
         except DeclinedError as error:
             problem = error
             continue
+        largest_ml = max(largest_ml, kept[-1].lungs_ml)
         if len(kept) > 1 and _deeper(kept[-1], kept[0]):
             kept.insert(0, kept.pop())
         kept[1:] = sorted((e for e in kept[1:] if not e.failed), key=lambda e: e.lungs_ml)[:1]
@@ -109,7 +117,20 @@ def _deepest_breath(candidate: Candidate, request: Request) -> Choice:
         raise problem
     inspired, shallowest = kept[0], kept[-1]
     paired = shallowest.lungs_ml < _EXPIRED_SHARE * inspired.lungs_ml
-    return Choice(inspired=inspired, expired=shallowest if paired else None)
+    choice = Choice(inspired=inspired, expired=shallowest if paired else None)
+    return _against_deeper(choice, largest_ml)
+
+
+def _against_deeper(choice: Choice, rejected_ml: float) -> Choice:
+    if rejected_ml < _CLEARLY_DEEPER * choice.inspired.lungs_ml:
+        return choice
+    finding = Finding(
+        code="deeper_breath_unusable",
+        verdict=Verdict.REVIEW,
+        message="A scan of a deeper breath lacks part of a lung, so these volumes are too low.",
+        regions=tuple(Region),
+    )
+    return replace(choice, findings=(finding,))
 
 
 def _deeper(one: Examination, other: Examination) -> bool:

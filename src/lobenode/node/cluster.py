@@ -2,6 +2,7 @@
 
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from lobenode.node.config import WorkersConfig
 from lobenode.node.config_section import ConfigError
 from lobenode.node.worker import Executor, UnavailableError, Value, Worker, WorkerError
 
+_NO_WORKERS_SECONDS = 30
 _SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".zip")
 _idle: SimpleQueue[Worker] = SimpleQueue()
 """On a Dask worker: the warm children that no task is using."""
@@ -27,6 +29,8 @@ class Cluster:
             import distributed  # noqa: F401
         except ImportError:
             raise ConfigError('A Dask cluster needs `pip install "lobenode[dask]"`.') from None
+        if config.tls:
+            config.tls.context()
         self._config, self._closed = config, threading.Event()
         self._client: Any = None
 
@@ -44,7 +48,12 @@ class Cluster:
         try:
             future = client.submit(_Shipped(task, files, arguments, seconds), pure=False)
             del files
+            staffed_at = time.monotonic()
             while not future.done():
+                if (unchecked := time.monotonic() - staffed_at) > 2 and client.nthreads():
+                    staffed_at = time.monotonic()
+                elif unchecked > _NO_WORKERS_SECONDS:
+                    raise UnavailableError("The Dask scheduler has no workers.")
                 if self._closed.wait(0.1) or client.status != "running":
                     raise UnavailableError("The Dask scheduler was lost.")
             succeeded, outcome = future.result()
@@ -81,7 +90,6 @@ class Cluster:
             dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"})
             tls, security = self._config.tls, None
             if tls:
-                tls.context()
                 security = Security(
                     tls_ca_file=str(tls.trusted),
                     tls_client_cert=str(tls.certificate),

@@ -1,6 +1,7 @@
 """Outlines that a person has corrected: which they are, and their lobes on our slices."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -8,18 +9,21 @@ from typing import Protocol
 import numpy as np
 import SimpleITK as sitk
 
+from lobenode.dicom_io.derived import MANUFACTURER
 from lobenode.dicom_io.headers import Instance, Series, read_series, text
 from lobenode.dicom_io.refusal import DeclinedError
 from lobenode.dicom_io.regridding import on_slices
+from lobenode.dicom_io.seg import outline_checksum
 from lobenode.dicom_io.seg_format import SEG_CLASSES
 from lobenode.dicom_io.seg_reading import (
     SegmentCodes,
-    is_unedited,
     read_seg,
+    referenced_frames,
     referenced_instances,
     referenced_series,
     segment_codes,
 )
+from lobenode.dicom_io.selection import Candidate
 from lobenode.dicom_io.stack import Stack
 from lobenode.node.study_files import is_volume_file
 from lobenode.node.volume_files import read_volume_file
@@ -57,7 +61,22 @@ class SegCorrection:
             correction=text(header, "SOPInstanceUID"),
         )
 
+    def is_ours(self, stacks: Sequence[Stack]) -> bool:
+        """Whether it is one that we wrote, unedited, whatever an archive has done to it since."""
+        stated = text(self.seg.header, "ImageComments")
+        if not stated.startswith("Outline checksum"):
+            return False
+        if not stacks:  # it cannot be checked, so its own word counts
+            return text(self.seg.header, "Manufacturer") == MANUFACTURER
+        with suppress(DeclinedError):
+            values = _lobe_values(segment_codes(self.seg.header))
+            return any(outline_checksum(read_seg(self.seg, values, s)) == stated for s in stacks)
+        return False
+
     def fits(self, series: Series, stack: Stack) -> bool:
+        if stack.slices[0].frame is not None and (frames := referenced_frames(self.seg.header)):
+            own = {(item.uid, item.frame) for item in stack.slices}
+            return len(frames & own) > _LEAST_PRESENT * len(frames)
         if images := referenced_instances(self.seg.header):
             return len(images & {item.uid for item in stack.slices}) > _LEAST_PRESENT * len(images)
         if named := referenced_series(self.seg.header):
@@ -123,7 +142,9 @@ def given_correction(path: Path) -> Correction:
     return SegCorrection(seg)
 
 
-def find_corrections(study: Sequence[Series]) -> Iterator[SegCorrection]:
+def find_corrections(
+    study: Sequence[Series], candidates: Sequence[Candidate] = ()
+) -> Iterator[SegCorrection]:
     """The latest first."""
     segs = [
         item
@@ -133,19 +154,23 @@ def find_corrections(study: Sequence[Series]) -> Iterator[SegCorrection]:
     ]
     times = ("ContentDate", "ContentTime", "InstanceCreationDate", "InstanceCreationTime")
     segs.sort(key=lambda item: [text(item.header, key) for key in times], reverse=True)
-    return (SegCorrection(seg) for seg in segs if _is_correction(seg))
+    for correction in map(SegCorrection, filter(_is_correction, segs)):
+        stacks = [s for c in candidates for s in c.stacks if correction.fits(c.series, s)]
+        if not correction.is_ours(stacks):
+            yield correction
 
 
 def _is_correction(seg: Instance) -> bool:
-    """It outlines lobes, and is neither ours as we sent it nor another program's own result."""
+    """It outlines lobes, and is a person's work or may be ours, edited."""
     try:
         lobes = [
             item
             for item in segment_codes(seg.header)
             if lobes_coded(item.kind, item.modifiers) or item.label.lower() in _OUR_LABELS
         ]
-        edited = any(not item.automatic or item.algorithm in ENGINE_NAMES for item in lobes)
-        return edited and not is_unedited(seg)
+        checked = text(seg.header, "ImageComments").startswith("Outline checksum")
+        exported = checked or text(seg.header, "Manufacturer") != MANUFACTURER
+        return any(not s.automatic or (exported and s.algorithm in ENGINE_NAMES) for s in lobes)
     except Exception:  # somebody else's damaged SEG must not stop the analysis
         return False
 

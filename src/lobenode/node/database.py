@@ -109,6 +109,7 @@ class Job(Base):
     """Of a result or a notice that was issued."""
     patient_key: Mapped[str | None] = mapped_column(index=True)
     """Set only while its report is the study's current one, and so a possible baseline."""
+    scan_key: Mapped[str | None] = mapped_column(index=True)
 
     study: Mapped[Study] = relationship()
     results: Mapped[list["Result"]] = relationship(order_by="Result.id", back_populates="job")
@@ -118,6 +119,12 @@ class Job(Base):
             raise ValueError(f"Job {self.id} cannot go from {self.state} to {state}.")
         self.state, self.reason = state, reason and reason.replace("\0", "")
         self.finished_at = None if state in ACTIVE else now()
+
+    def withdraw(self) -> None:
+        """It is no baseline any more, and what is still unsent of it will not be sent."""
+        self.patient_key = None
+        for result in self.results:
+            result.deliveries = [item for item in result.deliveries if item.delivered_at]
 
 
 class Result(Base):

@@ -12,7 +12,7 @@ from lobenode.dicom_io.stack import Stack
 from lobenode.dicom_io.volume import is_lossy, read_volume
 from lobenode.node.corrections import Correction
 from lobenode.node.request import Request
-from lobenode.pipeline.anatomy import Segmentation
+from lobenode.pipeline.anatomy import Segmentation, Side
 from lobenode.reports.figures import Figures
 from lobenode.reports.observing import Scan, observe
 from lobenode.reports.quality import Observations, assess, note
@@ -74,11 +74,13 @@ def examine(
     request.on_stage("Segmenting")
     ct = regular_volume(source, stack) if stack else source
     segmentation = request.engine().segment(ct)
+    automatic_lobes = None if labels is None else segmentation.lobes
     irregular = stack if stack and not stack.regular else None
     if labels is None:
         lobes = segmentation.lobes
         source_lobes = on_slices(lobes, source, irregular) if irregular else lobes
     else:
+        _require_own_sides(labels)
         source_lobes = labels
         segmentation = _corrected(segmentation, regular_labels(labels, stack) if stack else labels)
     request.on_stage("Measuring")
@@ -89,6 +91,7 @@ def examine(
         source_lobes=source_lobes,
         stack=stack,
         thickness_mm=series.thickness_mm,
+        automatic_lobes=automatic_lobes,
     )
     seen = observe(scan)
     if labels is None:
@@ -116,6 +119,18 @@ def _corrected(automatic: Segmentation, lobes: sitk.Image) -> Segmentation:
         for side, space in automatic.pleural_spaces.items()
     }
     return replace(automatic, lobes=lobes, pleural_spaces=spaces, fissure_support={}, confidence={})
+
+
+def _require_own_sides(labels: sitk.Image) -> None:
+    shapes = sitk.LabelShapeStatisticsImageFilter()
+    shapes.ComputePerimeterOff()
+    shapes.Execute(labels)
+    left, right = (
+        [shapes.GetCentroid(lobe)[0] for lobe in side.lobes if shapes.HasLabel(lobe)]
+        for side in Side
+    )
+    if left and right and np.mean(left) < np.mean(right):
+        raise DeclinedError("The corrected outline has the left lung on the patient's right.")
 
 
 def _require_lungs(seen: Observations) -> None:

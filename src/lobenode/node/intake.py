@@ -136,7 +136,7 @@ def _record(session: Session, arrival: _Arrival, path: str) -> None:
     if instance.path != path and arrival.sop_class_uid in (*CT_CLASSES, *SEG_CLASSES):
         study.needs_job = True
     if arrival.image_digest:
-        study.patient_key = arrival.patient_key
+        study.patient_key = arrival.patient_key or study.patient_key
         # The same image under other details is a correction, even if it has a new UID.
         session.execute(
             sa.delete(Instance)

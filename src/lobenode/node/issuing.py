@@ -11,12 +11,10 @@ from lobenode.node.database import Delivery, Job, JobState, Result, Sessions, St
 from lobenode.node.output_style import OutputStyle
 from lobenode.node.spool import Spool
 from lobenode.node.tasks import Outcome
-from lobenode.reports.linking import patient_key
+from lobenode.reports.linking import are_different_people, patient_key, scan_key
 from lobenode.reports.report import Report, Verdict
 
 log = logging.getLogger(__name__)
-
-_IDENTITY = {"id", "issuer", "name", "birth_date"}
 
 
 def styles(config: Config, study: Study) -> dict[str | None, OutputStyle]:
@@ -51,6 +49,7 @@ def issue(
     with sessions.begin() as session:
         study = session.get_one(Job, job_id).study
         issued, study_uid = _issued(session, study), study.uid
+        _unlink_other_patient(issued, outcome)
         kept = _why_not_issued(outcome, issued)
         version = (issued[0].version or 0) + 1 if issued else 1
     made = [] if kept else [item for objects in outcome.objects.values() for item in objects]
@@ -59,7 +58,8 @@ def issue(
     with sessions.begin() as session:
         job = session.get_one(Job, job_id)
         study = job.study
-        if study.needs_job and not failed:
+        rerouted = outcome.report and set(styles(config, study).values()) - set(outcome.objects)
+        if (study.needs_job or rerouted) and not failed:
             job.move(JobState.QUEUED, "More images came during the analysis.")
             return
         state = JobState.DONE if outcome.report else JobState.DECLINED
@@ -79,7 +79,11 @@ def issue(
             _enqueue(job, outcome, paths, styles(config, study))
         if outcome.report and job.state == JobState.DONE:
             job.report = outcome.report.model_dump(mode="json")
-            job.patient_key = patient_key(outcome.report.patient)
+            if key := scan_key(outcome.report):
+                session.execute(sa.update(Job).filter_by(scan_key=key).values(patient_key=None))
+            job.patient_key, job.scan_key = patient_key(outcome.report.patient), key
+        if standing := next((other for other in _issued(session, study) if other.report), None):
+            study.patient_key = standing.patient_key
 
 
 def hold(job_id: int, reason: str, sessions: Sessions) -> None:
@@ -96,6 +100,19 @@ def _issued(session: Session, study: Study) -> list[Job]:
     return list(session.scalars(jobs.order_by(Job.version.desc())))
 
 
+def _unlink_other_patient(issued: list[Job], outcome: Outcome) -> None:
+    """What was made under the wrong patient goes, whatever has come of the right one."""
+    patient = outcome.report.patient if outcome.report else outcome.patient
+    for job in issued:
+        if (
+            patient
+            and job.report
+            and are_different_people(Report.model_validate(job.report).patient, patient)
+        ):
+            job.withdraw()
+            job.report = job.fingerprint = None
+
+
 def _why_not_issued(outcome: Outcome, issued: list[Job]) -> str | None:
     standing = next((job for job in issued if job.report), None)
     old = Report.model_validate(standing.report) if standing else None
@@ -109,8 +126,6 @@ def _why_not_issued(outcome: Outcome, issued: list[Job]) -> str | None:
         return None
     if standing.fingerprint == outcome.fingerprint:
         return f"The same result as job {standing.id}; not sent again."
-    if old.patient.model_dump(include=_IDENTITY) != new.patient.model_dump(include=_IDENTITY):
-        return None
     if old.revision.corrected and not new.revision.corrected:
         return f"An automatic outline does not replace a corrected one. {stands}"
     if _is_poorer(new, old) and new.revision.correction == old.revision.correction:
@@ -123,19 +138,20 @@ def _is_poorer(new: Report, old: Report) -> bool:
     if (new.quality.verdict is Verdict.FAIL) != (old.quality.verdict is Verdict.FAIL):
         return new.quality.verdict is Verdict.FAIL
     if new.series.uid == old.series.uid or new.quality.verdict is Verdict.FAIL:
-        return new.series.slices < old.series.slices
+        # Nor is anything new when all that has changed is that the patient has left the list.
+        same = scan_key(new) == scan_key(old) and new.software == old.software
+        unlisted = same and bool(old.patient.height_cm) and not new.patient.height_cm
+        return new.series.slices < old.series.slices + unlisted
     if new.series.expiratory != old.series.expiratory:
         return new.series.expiratory
     return new.series.thickness_mm > max(old.series.thickness_mm, 3)
 
 
 def _withdraw(session: Session, study: Study, *, reports: bool) -> None:
-    """What is replaced is not sent any more, and is no baseline. A notice replaces notices."""
+    """A notice replaces only notices."""
     for job in _issued(session, study):
         if reports or not job.report:
-            job.patient_key = None
-            for result in job.results:
-                result.deliveries = [item for item in result.deliveries if item.delivered_at]
+            job.withdraw()
 
 
 def _enqueue(

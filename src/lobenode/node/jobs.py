@@ -21,7 +21,7 @@ from lobenode.node.request import Context, IncompleteError, configured_context
 from lobenode.node.spool import Spool
 from lobenode.node.worker import Executor, UnavailableError, WorkerError
 from lobenode.pipeline.engine import EngineUnavailableError
-from lobenode.reports.report import Report
+from lobenode.reports.report import Finding, Report, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,11 @@ MAX_ATTEMPTS = 3
 _MOST_BASELINES = 20
 _NOTICE_SECONDS = 120
 _UNAVAILABLE_SECONDS = 10
+_UNLISTED = Finding(
+    code="waiting_list_unused",
+    verdict=Verdict.PASS,
+    message="The waiting list could not be read, so there is no height and no baseline.",
+)
 _FAILED = "The analysis failed for a technical reason. Ask the PACS administrator to retry it."
 
 
@@ -154,7 +159,9 @@ class Jobs:
                 "Job %d: the waiting list cannot be read. Run `lobenode check`.", claim.job_id
             )
             unlisted = self._config.model_copy(update={"matching": MatchingConfig()})
-            return configured_context(unlisted, replace(claim.context, earlier=()))
+            return configured_context(
+                unlisted, replace(claim.context, earlier=(), remarks=[_UNLISTED])
+            )
 
     def _postpone(self, job_id: int, until: datetime, reason: str) -> None:
         with self._sessions.begin() as session:

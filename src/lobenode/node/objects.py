@@ -9,7 +9,7 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 from pydicom import Dataset
 
-from lobenode.dicom_io.derived import Derivation, Equipment, SeriesLabel
+from lobenode.dicom_io.derived import MANUFACTURER, Derivation, Equipment, SeriesLabel
 from lobenode.dicom_io.documents import encapsulated_pdf, secondary_capture
 from lobenode.dicom_io.reference import EncodedObject, Reference
 from lobenode.dicom_io.seg import build_seg
@@ -23,8 +23,6 @@ from lobenode.reports.pdf import Document, notice_document
 from lobenode.reports.report import NOTICE, Region, Report, Software
 from lobenode.reports.sources import patient_of, study_of
 from lobenode.reports.sr import build_notice_sr, build_sr
-
-MANUFACTURER = "lobenode"
 
 _KINDS = {
     Output.SEG: "SEG",

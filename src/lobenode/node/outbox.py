@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 from pydicom.filereader import read_file_meta_info
@@ -48,7 +49,7 @@ def deliver_due(
     other = sa.orm.aliased(Job)
     unsettled = sa.exists().where(other.study_id == Study.id, other.state.in_(ACTIVE))
     query = (
-        sa.select(Delivery.id, Result.path)
+        sa.select(Result.path)
         .select_from(Delivery)
         .join(Result)
         .join(Job)
@@ -59,25 +60,28 @@ def deliver_due(
         .order_by(sa.func.coalesce(Study.priority, 0).desc(), Delivery.attempts, Delivery.id)
     )
     with sessions.begin() as session:
-        due = {
-            key: config.storage.path / path for key, path in session.execute(query.limit(_BATCH))
-        }
+        due = list(session.scalars(query.limit(_BATCH)))
     if not due:
         return
     committing = isinstance(destination, DicomDestination) and destination.storage_commitment
-    stored = {}
-    for (key, path), receipt in zip(
-        due.items(), _send(list(due.values()), destination, config), strict=True
-    ):
+    receipts = _send([config.storage.path / path for path in due], destination, config)
+    stored = []
+    for path, receipt in zip(due, receipts, strict=True):
         with sessions.begin() as session:
-            if (delivery := session.get(Delivery, key)) is not None:
+            if delivery := session.scalar(_unsent(destination, [path])):
                 _record(session, delivery, receipt, config, committing=committing)
         if receipt.stored:
-            stored[key] = path
+            stored.append(path)
         if stopping.is_set():
             return
     if isinstance(destination, DicomDestination) and committing and stored:
         _ask_commitment(stored, destination, config, sessions)
+
+
+def _unsent(destination: Destination, paths: Sequence[str]) -> sa.Select[Any]:
+    """By file, not by row: one that is withdrawn meanwhile gives its number to another."""
+    own = sa.select(Delivery).filter_by(destination=destination.name, delivered_at=None)
+    return own.join(Result).where(Result.path.in_(paths))
 
 
 def record_commitment(config: Config, sessions: Sessions, event: evt.Event) -> tuple[int, None]:
@@ -147,7 +151,7 @@ def _postpone(delivery: Delivery, error: str | None, config: Config) -> None:
 
 
 def _ask_commitment(
-    stored: dict[int, Path], destination: DicomDestination, config: Config, sessions: Sessions
+    stored: list[str], destination: DicomDestination, config: Config, sessions: Sessions
 ) -> None:
     references = [
         Reference(
@@ -155,7 +159,7 @@ def _ask_commitment(
             sop_class_uid=meta.MediaStorageSOPClassUID,
             sop_instance_uid=meta.MediaStorageSOPInstanceUID,
         )
-        for meta in map(read_file_meta_info, stored.values())
+        for meta in (read_file_meta_info(config.storage.path / path) for path in stored)
     ]
     problem = None
     try:
@@ -164,7 +168,7 @@ def _ask_commitment(
     except (PeerError, ConfigError) as error:
         problem = str(error)
     with sessions.begin() as session:
-        waiting = sa.select(Delivery).where(Delivery.id.in_(stored)).filter_by(error=_UNCOMMITTED)
+        waiting = _unsent(destination, stored).where(Delivery.error == _UNCOMMITTED)
         for delivery in session.scalars(waiting).all():
             if problem:
                 _postpone(delivery, problem, config)

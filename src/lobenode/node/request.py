@@ -11,7 +11,7 @@ from lobenode.node.config import Config
 from lobenode.node.output_style import OutputStyle
 from lobenode.pipeline.engine import Engine
 from lobenode.reports.matching import Person
-from lobenode.reports.report import Patient, Report
+from lobenode.reports.report import Finding, Patient, Report
 
 
 class IncompleteError(Exception):
@@ -37,6 +37,7 @@ class Context:
     version: int | None = None
     replaces: Sequence[Reference] = ()
     """Without a version, both are taken from our earlier results among the study's files."""
+    remarks: Sequence[Finding] = ()
     may_wait: bool = False
 
 

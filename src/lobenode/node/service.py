@@ -23,7 +23,6 @@ from lobenode.node.jobs import Jobs
 from lobenode.node.listener import Listener
 from lobenode.node.monitoring import monitoring
 from lobenode.node.outbox import deliver_due
-from lobenode.node.request import configured_context
 from lobenode.node.retention import delete_expired
 from lobenode.node.spool import Spool
 
@@ -38,7 +37,6 @@ _WARM_UP_SECONDS = 300
 @contextmanager
 def running_node(config: Config) -> Iterator[int]:
     """Yields the port that it listens on."""
-    configured_context(config)
     for to in config.destinations:  # so that a missing secret or certificate shows now
         to.peer() if isinstance(to, WebDestination) else to.peer(config.listener.ae_title)
     with ExitStack() as stack:

@@ -1,5 +1,6 @@
 """Finds the files of a study that is given as a folder, a zip or one file."""
 
+import os
 import shutil
 import tempfile
 import zipfile
@@ -20,10 +21,22 @@ def is_volume_file(path: Path) -> bool:
     return path.is_file() and path.name.lower().endswith(_VOLUME_SUFFIXES)
 
 
+def files_below(folder: Path) -> Iterator[Path]:
+    """Follows links to folders, but into none twice."""
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders.sort()
+        yield from filter(Path.is_file, (Path(parent, name) for name in sorted(names)))
+
+
 @contextmanager
 def study_files(source: Path) -> Iterator[list[Path]]:
     if source.is_dir():
-        paths = list(islice(filter(Path.is_file, source.rglob("*")), MAX_FILES + 1))
+        paths = list(islice(files_below(source), MAX_FILES + 1))
         _require_count(len(paths), "folder")
         yield sorted(paths)
     elif source.suffix.lower() == ".zip":

@@ -20,7 +20,7 @@ from lobenode.node.result_files import result_files
 from lobenode.node.spool import digest
 from lobenode.node.study_files import is_volume_file, study_files
 from lobenode.pipeline.engine import Engine, load_engine
-from lobenode.reports.report import Report, Software
+from lobenode.reports.report import Patient, Report, Software
 from lobenode.reports.sources import patient_of
 
 if TYPE_CHECKING:
@@ -32,6 +32,8 @@ class Outcome:
     report: Report | None = None
     reason: str | None = None
     """Why there is no report."""
+    patient: Patient | None = None
+    """Whose images came to nothing."""
     correction: str | None = None
     """The UID of a corrected SEG that came to nothing."""
     fingerprint: str = ""
@@ -85,8 +87,9 @@ def notify(
     firsts = {text(header, "SeriesInstanceUID"): header for header in headers}.values()
     named = {names_chest(header, context.patterns) for header in firsts}
     correction = next(find_corrections(study), None)
+    patient = patient_of(headers[0]) if headers else None
     if not (correction or True in named or (named == {None} and not no_lungs)):
-        return Outcome(reason=reason)
+        return Outcome(reason=reason, patient=patient)
     source = correction.seg.header if correction and not headers else headers[0]
     software = Software(version=__version__, engine=pipeline.engine, weights="none")
     notices = {
@@ -96,6 +99,7 @@ def notify(
     corrected = correction.revision.correction if correction else None
     return Outcome(
         reason=reason,
+        patient=patient,
         correction=corrected,
         fingerprint=digest(f"notice {patient_of(source)!a} {corrected}".encode()),
         objects={style: [notice] for style, notice in notices.items() if notice},

@@ -107,11 +107,7 @@ def _person(
             lambda text: (typed_values.day(text, "operation date"),),
         ),
         # An age on a list grows stale, so the birth date wins.
-        (
-            "birth date",
-            "age_years",
-            lambda text: years_between(typed_values.day(text, "birth date"), today),
-        )
+        ("birth date", "birth_date", lambda text: typed_values.day(text, "birth date"))
         if "birth date" in cells
         else ("age", "age_years", typed_values.age_years),
     ):
@@ -120,6 +116,8 @@ def _person(
                 values[field] = parse(cells[column])
         except (ValueError, ConfigError) as error:
             problems.append(str(error))
+    if "birth_date" in values:
+        values["age_years"] = years_between(values["birth_date"], today)
     scanned_id = values["report"].patient.id if values.get("report") else None
     if scanned_id and scanned_id != cells.get("id"):
         values["warnings"] = (f"The scan is of patient ID {scanned_id}. Check that it is theirs.",)

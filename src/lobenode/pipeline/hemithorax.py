@@ -40,6 +40,12 @@ def find_hemithoraces(network: Network, hu: Tensor, grid: Grid) -> list[Hemithor
     lungs = {side: classes[LUNG_CLASSES[side]] for side in Side}
     spaces = {side: classes[PLEURAL_CLASSES[side]] for side in Side}
     cavities = {side: lungs[side] + spaces[side] for side in Side}
+    # The lobes are smooth, so they are learnt at every second voxel only.
+    fields = fields[:, ::2, ::2, ::2]
+    steps_mm = grid.spacing_mm
+    sparse = Grid(
+        tuple(fields.shape[1:]), tuple(2 * mm for mm in steps_mm), tuple(-mm / 2 for mm in steps_mm)
+    )
     halves = []
     for side, other in zip(Side, reversed(Side), strict=True):
         # Grown before the strays go, so that a lung which disease has cut in two stays whole.
@@ -54,7 +60,7 @@ def find_hemithoraces(network: Network, hu: Tensor, grid: Grid) -> list[Hemithor
                 pleural_space=spaces[side],
                 both_lungs=lungs[side] + lungs[other],
                 airway=classes[ChestClass.AIRWAY],
-                division=Division(side=side, grid=grid, fields=fields[[own[0], own[-1]]]),
+                division=Division(side=side, grid=sparse, fields=fields[[own[0], own[-1]]]),
             )
         )
     return halves

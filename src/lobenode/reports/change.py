@@ -26,7 +26,7 @@ def _why_no_baseline(
     if earlier.quality.verdict is Verdict.FAIL:
         return "it failed the quality checks"
     if datetime.date.max in operations:
-        return "the patient's entry on the waiting list cannot be read"
+        return "the patient's entry on the waiting list cannot be used"
     if any(then <= day <= now for day in operations):
         return "it is from before an operation"
     return None

@@ -1,6 +1,6 @@
 """What an expiratory series adds: how much each lobe shrinks, and where air stays behind."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lobenode.pipeline.anatomy import Lobe, Side
 from lobenode.pipeline.registration import register
 from lobenode.reports.extents import lungs_box_mm
-from lobenode.reports.figures import Figures
+from lobenode.reports.figures import MEASUREMENTS, Figures
 from lobenode.reports.measuring import Histograms
 from lobenode.reports.quality import note
 from lobenode.reports.report import Finding, Region
@@ -23,7 +23,17 @@ _SHAPE = (56, 48, 64)
 _SAMPLES_PER_CELL = 2
 _MARGIN = 0.08
 _LEAST_AGREEMENT = 0.85
+_EXPIRATORY_FIGURES = tuple(key for key in MEASUREMENTS if key.startswith(("expiratory", "prm")))
 _MAP_FIGURES = ("prm_emphysema_percent", "prm_small_airway_percent")
+_USUAL_IN_EXPIRATION = (
+    "expiratory",
+    "probable_expiration",
+    "small_lungs",
+    "unusual_share",
+    "heavy_opacity",
+    "fissure_visibility",
+    "sharp_kernel",
+)
 _LEVELS = np.array([0, 1, 1.6, 1, 1.3, 1.6], np.float32)
 """Lobes differ in level, so that fissures are matched as well as the outline."""
 
@@ -79,6 +89,16 @@ def with_expiration(inspired: Breath, expired: Breath) -> tuple[dict[str, Figure
             added |= dict(zip(_MAP_FIGURES, 100 * own[1:] / own.sum(), strict=True))
         regions[region] = before.including(**added)
     return regions, findings
+
+
+def doubts_of_expiration(own: Sequence[Finding], known: Sequence[Finding]) -> list[Finding]:
+    """The expiratory series' findings, but for those that any expiration has."""
+    messages = {finding.message for finding in known}
+    return [
+        note(f"expiration_{f.code}", f"In expiration: {f.message}", figures=_EXPIRATORY_FIGURES)
+        for f in own
+        if f.code not in _USUAL_IN_EXPIRATION and f.message not in messages
+    ]
 
 
 def _response_map(inspired: Breath, expired: Breath) -> NDArray[np.int64] | None:

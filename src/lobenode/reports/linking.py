@@ -4,7 +4,8 @@ import datetime
 import hashlib
 import re
 
-from lobenode.reports.report import Patient
+from lobenode.dicom_io.selection import disagree
+from lobenode.reports.report import Patient, Region, Report
 
 _PLACEHOLDER = (
     r"(.)\1*|0?123456?7?8?9?0?|(ANON\w*|UNKNOWN|UNKNWN|UNK|NONE|NULL|NA|NOID|TEST|TEMP|DUMMY|PATIENT"
@@ -22,3 +23,25 @@ def patient_key(patient: Patient) -> str | None:
         return None
     facts = ascii([patient.id, patient.issuer, born.isoformat(), patient.sex.value])
     return hashlib.sha256(facts.encode()).hexdigest()
+
+
+def are_different_people(a: Patient, b: Patient) -> bool:
+    return any(
+        disagree((str(getattr(patient, key) or "") for patient in (a, b)), exact=key == "id")
+        for key in ("id", "issuer", "name", "birth_date", "sex")
+    )
+
+
+def scan_key(report: Report) -> str | None:
+    """Equal for one scan under other UIDs, as an archive gives it when it corrects the patient."""
+    study, lungs = report.study, report.regions[Region.LUNGS]
+    if not (study.accession_number and lungs.volume_ml):
+        return None
+    facts = [
+        study.accession_number,
+        study.date,
+        report.series.slices,
+        lungs.volume_ml,
+        lungs.mean_hu,
+    ]
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()

@@ -73,6 +73,7 @@ class Person:
     height_cm: float | None = None
     report: Report | None = None
     operations: tuple[Operation, ...] = tuple(Operation)
+    birth_date: datetime.date | None = None
     operation_dates: tuple[datetime.date, ...] = ()
     """Of the operations on their lungs so far."""
     problem: str | None = None

@@ -1,6 +1,6 @@
 """Gathers all that the quality gate weighs, from a CT and its segmentation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import SimpleITK as sitk
@@ -13,6 +13,8 @@ from lobenode.reports.extents import ScanEdges, find_heart, lung_spans_mm
 from lobenode.reports.measuring import Histograms
 from lobenode.reports.quality import Hemithorax, MissingLung, Observations
 from lobenode.reports.report import Region
+
+_EMPTY_HU, _AERATED_HU, _AIRLESS_HU = -980, -600, -100
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,6 +29,8 @@ class Scan:
     source_lobes: sitk.Image
     stack: Stack | None
     thickness_mm: float
+    automatic_lobes: sitk.Image | None = None
+    """The engine's, where the segmentation is a corrected one."""
 
 
 def observe(scan: Scan) -> Observations:
@@ -54,6 +58,9 @@ def observe(scan: Scan) -> Observations:
             pleural_space_cut_mm2=space_cut_mm2,
             missing=_missing(scan, side),
         )
+        if scan.automatic_lobes is not None:
+            aerated_ml, airless_ml = _left_out_ml(scan, scan.automatic_lobes, side)
+            sides[side] = replace(sides[side], unoutlined_ml=aerated_ml, erased_ml=airless_ml)
     thin = scan.thickness_mm <= fissures.THICKEST_MM
     return Observations(
         histograms=histograms,
@@ -63,6 +70,18 @@ def observe(scan: Scan) -> Observations:
         visible_fissures=fissures.visible_percent(scan.ct, segmentation.lobes) if thin else {},
         confidence=segmentation.confidence,
     )
+
+
+def _left_out_ml(scan: Scan, automatic: sitk.Image, side: Side) -> tuple[float, float]:
+    counts = np.zeros(2)
+    images = (scan.ct, automatic, scan.segmentation.lobes)
+    for hu, found, kept in zip(*map(sitk.GetArrayViewFromImage, images), strict=True):
+        dropped = hu[(found >= side.lobes[0]) & (found <= side.lobes[-1]) & (kept == 0)]
+        # Air without tissue is a pneumothorax or bowel, which a correction rightly takes away.
+        aerated = (dropped > _EMPTY_HU) & (dropped < _AERATED_HU)
+        counts += np.count_nonzero(aerated), np.count_nonzero(dropped > _AIRLESS_HU)
+    aerated_ml, airless_ml = counts * np.prod(scan.ct.GetSpacing()) / 1000
+    return aerated_ml, airless_ml
 
 
 def _missing(scan: Scan, side: Side) -> tuple[MissingLung, ...]:

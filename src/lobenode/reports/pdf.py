@@ -74,8 +74,8 @@ _SIZE = (
     "predicted_tlc_ecsc_l",
     "ct_to_predicted_tlc_ratio",
 )
-_HISTOGRAM_HU = (-1050, 150)
-_HISTOGRAM_STEP_HU = 10
+_HISTOGRAM_HU = (-1048, 152)
+_HISTOGRAM_STEP_HU = 16
 
 
 @dataclass(frozen=True)
@@ -198,7 +198,7 @@ def _table(
     return {
         "columns": [
             {
-                "label": region.label,
+                "label": "\n".join(region.label.rsplit(" ", 1)),
                 "marks": _marks(report, region=region),
                 "colour": COLOURS[region.lobes[0]] if len(region.lobes) == 1 else None,
             }

@@ -32,14 +32,23 @@ _THICK_MM = 3.5
 _THICK_FOR_DENSITY_MM = 1.0
 _WIDEST_GAP_MM = 10
 _MOST_MISSING_SHARE = 0.05
+_MOST_UNOUTLINED_SHARE = 0.1
 _HEART_ON_RIGHT_MM = 0
 _MOST_GAPS_NAMED = 3
 _NOISE_SENSITIVE = ("laa950_percent", "laa910_percent", "perc15_hu", "heterogeneity_points")
-_BY_THRESHOLD = (*_NOISE_SENSITIVE, "functional_volume_ml", "fev1_after_lobectomy_l")
+_BY_THRESHOLD = (
+    *_NOISE_SENSITIVE,
+    "expiratory_laa856_percent",
+    "prm_emphysema_percent",
+    "prm_small_airway_percent",
+    "functional_volume_ml",
+    "fev1_after_lobectomy_l",
+)
 _DENSITIES = (
     *_BY_THRESHOLD,
     "mean_hu",
     "mass_g",
+    "expiratory_density_ratio",
     "haa_percent",
     "ground_glass_percent",
     "consolidation_percent",
@@ -68,6 +77,10 @@ class Hemithorax:
     """None from an engine that does not look for it."""
     pleural_space_cut_mm2: float = 0
     missing: tuple[MissingLung, ...] = ()
+    unoutlined_ml: float = 0
+    """Aerated lung that the engine found and a corrected outline leaves out."""
+    erased_ml: float = 0
+    """The same of airless lung."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -136,6 +149,22 @@ def _coverage_findings(side: Side, half: Hemithorax, lung_ml: float) -> Iterator
     elif _is_cut(half.lung_cut_mm2, lung_ml):
         message = f"The scan cuts off the {side} lung. {withheld}"
         yield Finding(code="lung_cut_off", verdict=Verdict.FAIL, message=message)
+    elif half.unoutlined_ml > _MOST_UNOUTLINED_SHARE * lung_ml:
+        message = (
+            f"The corrected outline leaves out {half.unoutlined_ml:.0f} mL of aerated {side} lung."
+        )
+        yield Finding(
+            code="outline_incomplete", verdict=Verdict.FAIL, message=f"{message} {withheld}"
+        )
+    elif half.erased_ml > _PLEURAL_SPACE_ML:
+        message = (
+            f"The correction took {half.erased_ml:.0f} mL of airless {side} lung away. If that"
+        )
+        yield _review(
+            "cavity_uncertain",
+            f"{message} is fluid, the cavity is larger.",
+            [Region.cavity(side), Region.of(side)],
+        )
     if not half.missing:
         return
     places = [f"{gap.gap_mm:.3g} mm after z = {gap.z_mm:.1f} mm" for gap in half.missing]
@@ -177,7 +206,7 @@ def _lung_findings(side: Side, seen: Observations, figures: Figures) -> Iterator
     for lobe in side.lobes:
         name = Region.of(lobe).label.lower()
         if not histograms.volume_ml(Region.of(lobe)):
-            yield _review("lobe_absent", f"No {name} was found.")
+            yield _review("lobe_absent", f"No {name} was found.", _of_side(side))
         elif seen.confidence.get(lobe, 1) < _CONFIDENCE:
             message = f"The outline of the {name} is uncertain."
             yield _review("low_confidence", message, [Region.of(lobe)])

@@ -19,7 +19,7 @@
 #let sheet(body) = layout(room => {
   let head = {
     text(size: 9pt, fill: grey, data.title)
-    block(above: 0.7em, below: 0.8em, text(size: 13pt, weight: "bold", data.name))
+    block(above: 0.9em, below: 1em, text(size: 13pt, weight: "bold", data.name))
     data.facts.map(((label, value)) => box(text(fill: grey, label + " ") + strong(value))).join(h(1.4em))
     line(length: 100%, stroke: 0.5pt + grey)
   }
@@ -29,11 +29,11 @@
   place(top + left, scale(factor * 100%, origin: top + left, reflow: true, set-at(factor)))
 })
 
-#let marked(item) = item.label + if item.marks != "" { super(typographic: false, " " + item.marks) }
+#let marked(item) = item.label + if item.marks != "" { super(typographic: false, "\u{202f}" + item.marks) }
 #let figures(content) = table(
   columns: (auto, ..content.columns.map(_ => 1fr)),
   align: (x, y) => if x == 0 { left + horizon } else { right + if y == 0 { bottom } else { horizon } },
-  inset: (x: 3pt, y: 3.4pt),
+  inset: (x: 2pt, y: 3.4pt),
   stroke: (x, y) => (bottom: if y == 0 { 0.6pt + grey } else { 0.3pt + luma(215) }),
   fill: (x, y) => if x > 0 and content.columns.at(x - 1).colour == none { luma(244) },
   [],

@@ -32,12 +32,13 @@ def study_of(header: Dataset) -> SourceStudy:
 
 
 def series_of(candidate: Candidate, stack: Stack, *, lossy: bool) -> SourceSeries:
-    header = stack.header
+    header, headers = stack.header, [item.header for item in stack.slices[::10]]
+    sharp = set(map(attributes.has_sharp_kernel, headers))
     currents = [
         current
-        for item in stack.slices[::10]
+        for own in headers
         for keyword in ("XRayTubeCurrent", "XRayTubeCurrentInmA")
-        if (current := attributes.positive_number(item.header, keyword))
+        if (current := attributes.positive_number(own, keyword))
     ]
     scanner = filter(None, (_stated(header, k) for k in ("Manufacturer", "ManufacturerModelName")))
     return SourceSeries(
@@ -47,8 +48,8 @@ def series_of(candidate: Candidate, stack: Stack, *, lossy: bool) -> SourceSerie
         thickness_mm=stack.thickness_mm,
         reason=candidate.reason,
         kernel=_stated(header, "ConvolutionKernel"),
-        sharp_kernel=attributes.has_sharp_kernel(header),
-        contrast=attributes.has_contrast(header),
+        sharp_kernel=True if True in sharp else None if None in sharp else False,
+        contrast=any(map(attributes.has_contrast, headers)),
         lossy=lossy,
         expiratory=candidate.expiratory,
         scanner=" ".join(scanner) or None,

@@ -85,9 +85,7 @@ def retry(
     if resend and not jobs:
         raise typer.BadParameter("name the jobs.", param_hint="--resend")
     with exit_status():
-        for line in administration.retry(
-            node_config(config_file).storage, jobs or [], resend=resend
-        ):
+        for line in administration.retry(node_config(config_file), jobs or [], resend=resend):
             terminal.say(line)
 
 

@@ -30,6 +30,7 @@ def upgrade() -> None:
             sa.Column("finished_at", sa.DateTime),
             sa.Column("version", sa.Integer),
             sa.Column("patient_key", sa.String, index=True),
+            sa.Column("scan_key", sa.String, index=True),
         ],
         "result": [sa.Column("sop_class_uid", sa.String), sa.Column("series_uid", sa.String)],
     }
