@@ -12,6 +12,7 @@ from lobenode.pipeline.resampling import Grid, blur, bounding_box, regrid
 from lobenode.pipeline.unet import Network
 
 _FISSURE_SEEN = 0.1
+_SAY_OF_GUESS = 0.35
 _SNAPS = ((2.0, 4.0), (1.2, 2.0))
 """In voxels of the lobe grid: how far off a fissure may be, and how smooth the move to it is."""
 
@@ -96,15 +97,27 @@ def lobe_grid(lung: Tensor, grid: Grid) -> Grid:
 
 
 def divide(
-    network: Network, hu: Tensor, lung: Tensor, fissure: Tensor, grid: Grid, side: Side
+    network: Network,
+    hu: Tensor,
+    lung: Tensor,
+    fissure: Tensor,
+    grid: Grid,
+    side: Side,
+    guess: Division | None = None,
 ) -> Division:
-    """From the lung's shape and the fissures seen in it."""
+    """From the lung's shape and its fissures. `guess` has a say where the lung is airless."""
     around = lobe_grid(lung, grid)
     mask, seen, airless = (
         regrid(volume, grid, around) for volume in (lung, fissure, inputs.airless(hu) & lung)
     )
     shown = inputs.mirrored(inputs.lobe_input(mask, seen, airless, side), side)
     fields = inputs.mirrored(network(shown), side)
+    if guess is not None:
+        airless_share = blur(airless, (3, 3, 3)) / blur(mask, (3, 3, 3)).clamp(min=0.05)
+        fields = fields.lerp(guess.on(around).fields, _SAY_OF_GUESS * airless_share)
+    # Where no fissure is seen the network's border is ragged.
+    smooth = torch.stack([blur(field, (2, 2, 2)) for field in fields])
+    fields = smooth.lerp(fields, (6 * blur(seen, (2, 2, 2))).clamp(max=1))
     return Division(side=side, grid=around, fields=fields).snapped(seen)
 
 

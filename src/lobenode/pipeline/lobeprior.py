@@ -114,7 +114,7 @@ class LobePrior:
         seen = None
         if Part.FISSURE_NETWORK in parts:
             seen = self._networks["fissure"](inputs.fissure_input(hu))[0].sigmoid_().mul_(lung)
-            division = divide(self._networks["lobe"], hu, lung, seen, grid, side)
+            division = divide(self._networks["lobe"], hu, lung, seen, grid, side, half.division)
         else:
             division = half.division.on(lobe_grid(lung, grid))
         prior = warped_prior(self._templates, lung, grid, side) if self._templates else None

@@ -36,11 +36,13 @@ class LungShape:
 
 def lobe_sample(shapes: Sequence[LungShape]) -> tuple[Tensor, Tensor]:
     shape = choice(shapes)
-    displaced = chance(0.4)
+    displaced = chance(0.3)
     lung, oblique, horizontal = _pose(shape.fields.float(), displaced=displaced)
     shift = choice([0.3, 0.3, 0.5, 1, 1.5, 3])
     oblique = oblique + shift * noise(LOBE_GRID, 50) + 0.3 * noise(LOBE_GRID, 12)
     horizontal = horizontal + shift * noise(LOBE_GRID, 40) + 0.3 * noise(LOBE_GRID, 12)
+    if chance(0.2):  # a middle lobe that has shrunk to a slab
+        horizontal = horizontal.lerp(oblique, uniform(0.3, 0.7))
 
     upper = torch.sigmoid(-3 * oblique)
     above = upper * (shape.side is Side.RIGHT)
