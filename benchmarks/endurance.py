@@ -54,6 +54,7 @@ def deliver_study(port, paths, number, give_up):
             while datasets and link.send_c_store(datasets[-1]).get("Status") == 0:
                 datasets.pop()
         link.release()
+        time.sleep(0.2 * bool(datasets))
 
 
 def require_one_set_each(node, received, studies, slices):

@@ -25,7 +25,7 @@ from lobenode.node.output_style import Output
 from lobenode.node.spool import Spool
 from lobenode.node.status import read_status
 from tests import needs
-from tests.peers import HOST, send
+from tests.peers import HOST, send, wait_for
 from tests.series import write_block
 
 
@@ -143,6 +143,13 @@ def test_a_client_that_is_idle_or_announces_too_much_is_dropped(listen, opening)
     with socket.create_connection((HOST, port), timeout=10) as client:
         client.sendall(opening)
         assert client.recv(1) in (b"", b"\x07")  # closed, or aborted
+
+
+def test_port_probes_do_not_lock_the_pacs_out(tmp_path, listen):
+    port, paths = listen(max_associations=2), write_block(tmp_path / "sent", slices=1)
+    for _ in range(10):
+        socket.create_connection((HOST, port)).close()
+    assert wait_for(lambda: send(port, paths), seconds=5) == [0]
 
 
 def test_tls_admits_dcmtk_with_a_trusted_certificate_only(tmp_path, listen, sessions, certificates):

@@ -1,5 +1,6 @@
 """Who may connect, and what they may propose."""
 
+import gc
 import ipaddress
 import logging
 import threading
@@ -26,6 +27,18 @@ from lobenode.node.spool import Spool
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_REJECTIONS_RECORDED = 1
+_SECONDS_BETWEEN_COLLECTIONS = 15
+
+
+class _Server(ThreadedAssociationServer):
+    request_queue_size = 128
+    _collected_at = 0.0
+
+    def service_actions(self) -> None:
+        """Ended associations are cycles. pynetdicom collects them at a rate that callers set."""
+        if time.monotonic() - self._collected_at > _SECONDS_BETWEEN_COLLECTIONS:
+            gc.collect()
+            self._collected_at = time.monotonic()
 
 
 class Listener:
@@ -51,12 +64,13 @@ class Listener:
                 ssl_context=settings.tls.context(server=True) if settings.tls else None,
                 evt_handlers=[
                     (evt.EVT_CONN_OPEN, tune_socket, limits),
+                    (evt.EVT_CONN_CLOSE, _free_place),
                     (evt.EVT_REQUESTED, _prefer_lossless),
                     (evt.EVT_REJECTED, self._on_rejection),
                     (evt.EVT_C_STORE, Intake(config, spool, sessions).store),
                     (evt.EVT_N_EVENT_REPORT, partial(record_commitment, config, sessions)),
                 ],
-                server_class=ThreadedAssociationServer,
+                server_class=_Server,
             )
         except OSError as error:
             raise ConfigError(
@@ -64,7 +78,6 @@ class Listener:
                 "listener.host or listener.port, or stop what is using them."
             ) from None
         server.verify_request = self._admits  # type: ignore[method-assign]
-        server.socket.listen(128)  # type: ignore[union-attr]
         entity._servers.append(server)  # as start_server does
         threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
         self.port: int = server.server_address[1]
@@ -102,6 +115,12 @@ class Listener:
                 session.add(Event(action=Action.REJECTED, actor=who, detail=why))
         except sa.exc.SQLAlchemyError:
             log.error("The rejection could not be written to the audit trail.")
+
+
+def _free_place(event: evt.Event) -> None:
+    """A health check that connects and leaves would hold a place until the ACSE timeout."""
+    if event.assoc.requestor.primitive is None:
+        event.assoc.dul.to_user_queue.put(None)  # type: ignore[arg-type]
 
 
 def _prefer_lossless(event: evt.Event) -> None:
