@@ -1,10 +1,11 @@
 """The node and its peers, on loopback."""
 
+import os
 import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pydicom
 import yaml
@@ -22,6 +23,7 @@ RESULT_CLASSES = (
     uid.EncapsulatedPDFStorage,
     uid.SecondaryCaptureImageStorage,
 )
+_PORTS = iter(range(15_000 + os.getpid() % 150 * 100, 32_000))
 LOBENODE = [sys.executable, "-m", "lobenode"]
 
 
@@ -31,8 +33,11 @@ def lobenode(*arguments, **options):
 
 
 def free_port():
-    with socket.create_server((HOST, 0)) as server:
-        return server.getsockname()[1]
+    """Below those that the system hands to outgoing connections, so that it stays free."""
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server((HOST, port)):
+            return port
+    raise OSError("No port is free.")
 
 
 def answers(port):

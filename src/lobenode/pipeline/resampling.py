@@ -70,7 +70,7 @@ def regrid(
             target.copy_(along_y @ before(part) @ along_x.T)
         return after(torch.tensordot(along_z, planes, dims=1))
     planes = torch.tensordot(along_z, before(volume), dims=1)
-    result = planes.new_empty(new.shape, dtype=after(planes[:0]).dtype)
+    result: Tensor = planes.new_empty(new.shape, dtype=after(planes[:0]).dtype)
     for part, target in zip(planes.split(slab), result.split(slab), strict=True):
         target.copy_(after(along_y @ part @ along_x.T))
     return result
