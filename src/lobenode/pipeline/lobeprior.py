@@ -24,6 +24,8 @@ from lobenode.pipeline.prior import warped_prior
 from lobenode.pipeline.resampling import Box, Grid, regrid
 from lobenode.pipeline.unet import Network
 
+_SMALL_ADULT_ML = 2500
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Lung:
@@ -66,9 +68,10 @@ class LobePrior:
         with warnings.catch_warnings(action="ignore"):  # that the view is read-only; we only read
             hu = torch.from_numpy(sitk.GetArrayViewFromImage(upright)).to(self._device)
         source = Grid(tuple(hu.shape), upright.GetSpacing()[::-1])
-        fine, coarse = source.at(self._design.fine_mm), source.at(inputs.CHEST_MM)
+        coarse = source.at(inputs.CHEST_MM)
         coarse_hu = regrid(hu, source, coarse, before=_clamped)
         halves = find_hemithoraces(self._networks["chest"], coarse_hu, coarse)
+        fine = source.at(self._design.fine_mm * _size(halves))
         airways = regrid(halves[0].airway - 0.5, coarse, fine, after=positive)
         drawn: list[tuple[Box, Tensor]] = []
         support: dict[Fissure, float] = {}
@@ -151,6 +154,13 @@ class LobePrior:
             ),
             confidence=division.confidence(mask, regrid(half.lung, half.grid, around)),
         )
+
+
+def _size(halves: list[Hemithorax]) -> float:
+    """Below 1 for a child's chest, which is then looked at as if it were a small adult's."""
+    cavities = sum(float((half.lung + half.pleural_space).sum()) for half in halves)
+    share = cavities * halves[0].grid.voxel_mm3 / 1000 / _SMALL_ADULT_ML
+    return min(1, max(0.7, share ** (1 / 3))) if share > 0.05 else 1
 
 
 def _joined(drawn: list[tuple[Box, Tensor]], upright: sitk.Image) -> sitk.Image:
