@@ -44,7 +44,9 @@ PATIENT = ["--sex", "F", "--age", "60", "--height", "1,65", "--fev1", "2"]
 def out(request, tmp_path_factory, study, chest):
     folder = tmp_path_factory.mktemp("out")
     if request.param.startswith("generated"):
-        REWRITES[request.param.split()[1]](chest[0], folder / "source")
+        ct = sitk.Image(chest[0])
+        ct[150:168, 100:118, 80:94], ct[55:70, 100:115, 80:92] = -600, -980  # two density ranges
+        REWRITES[request.param.split()[1]](ct, folder / "source")
     else:
         (folder / "source").symlink_to(study(request.param))
     (folder / "config.yaml").write_text(CONFIG)
