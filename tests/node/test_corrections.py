@@ -1,6 +1,7 @@
 import io
 import json
 from dataclasses import replace
+from datetime import datetime
 
 import numpy as np
 import pydicom
@@ -33,6 +34,7 @@ def corrected(content, author="Doe^Jane"):
     seg.SOPInstanceUID = seg.file_meta.MediaStorageSOPInstanceUID = uid.generate_uid()
     seg.SeriesInstanceUID, seg.ContentCreatorName = uid.generate_uid(), author
     seg.Manufacturer = "An editor"
+    seg.ContentDate, seg.ContentTime = datetime.now().strftime("%Y%m%d %H%M%S.%f").split()
     return seg
 
 

@@ -153,6 +153,7 @@ def find_corrections(
         if item.header.SOPClassUID in SEG_CLASSES
     ]
     times = ("ContentDate", "ContentTime", "InstanceCreationDate", "InstanceCreationTime")
+    segs.sort(key=lambda item: item.path.stat().st_mtime, reverse=True)  # for those of one time
     segs.sort(key=lambda item: [text(item.header, key) for key in times], reverse=True)
     for correction in map(SegCorrection, filter(_is_correction, segs)):
         stacks = [s for c in candidates for s in c.stacks if correction.fits(c.series, s)]
