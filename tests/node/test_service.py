@@ -108,7 +108,7 @@ def test_mixed_patients_are_held_until_corrected_and_then_unlinked(
     tmp_path, chest_series, database_url
 ):
     port, ids = free_port(), {"StudyInstanceUID": "1.2.3", "StudyDate": "20200101"}
-    (tmp_path / "list.csv").write_text("ID;Sex;Age;Height\nSECRET42;F;60;1,65\n")
+    (tmp_path / "list.csv").write_text("ID;Sex;Born;Height\nSECRET42;F;4.5.1960;1,65\n")
     with Node(
         tmp_path, {"pacs": port}, database_url, matching={"waiting_list": "list.csv"}
     ) as node:
