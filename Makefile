@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/lobenode demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -17,7 +17,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/installed-benchmark
+benchmark: .venv/installed-dev
 	$(BIN)/python -m benchmarks.speed
 
 .venv/installed: pyproject.toml constraints.txt

@@ -45,9 +45,11 @@ selection:
     - 'dose (report|info|record)|iodine'
 
 pipeline:
-  engine: lobeprior
+  engine: lobeprior       # or residual-2d, attention-2d, lungmask, totalsegmentator: docs/engines.md
+  second_reader: none     # an engine that checks the first one's lung volumes, or none
   device: auto            # auto, cpu or cuda
   weights:                # a folder made by `lobenode train`; empty for the bundled weights
+  models:                 # where `lobenode models install` puts weights; empty for the user's own
 
 workers:                  # for the node and for `lobenode batch`
   jobs:                   # studies analysed at once: 1, or 4 on a cluster
@@ -63,11 +65,12 @@ matching:                 # see docs/size-matching.md
   oversized_above: 1.2
   small_chest_below: 0.6  # a side's cavity on CT over its predicted TLC; outside these, a warning
   large_chest_above: 1.1
-  waiting_list:           # CSV or xlsx; also gives routed studies their height and operation date
+  waiting_list:           # CSV or xlsx, instead of the list that is kept in the console
 
-console:                  # /health and /metrics
-  host: 127.0.0.1
+console:                  # the web console, /health and /metrics; see docs/console.md
+  host: 127.0.0.1         # on any other address, the console needs tls
   port: 8112
+  tls:                    # {certificate: console.pem, key: console.key}
 
 # Of the routes that a study matches, the one of the highest priority applies. Without one, a study
 # has priority 0 and goes to every destination.

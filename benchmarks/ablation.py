@@ -41,6 +41,10 @@ VARIANTS = {
 _SHIFTED = ("Fissures 5 cm up", "Fissures 5 cm down")
 _AIRLESS = ("Left lower lobe airless", "Back 60 % of the right lung airless")
 _TRIAL_STEPS = 12
+HEADINGS = (
+    "| Variant | Lobe Dice | Middle lobe | Distance, mm | Shifted | Airless | Tumour, % |\n"
+    "|---|--:|--:|--:|--:|--:|--:|"
+)
 
 
 def train(training, name, seconds):
@@ -89,8 +93,7 @@ def run(corpus, out, weights, minutes, fissures=None, names=VARIANTS):
     torch.set_flush_denormal(True)
     cpu, score = torch.device("cpu"), scorer()
     fissures = fissures or Training(corpus=corpus, out=weights, device=cpu).fissures
-    print("| Variant | Lobe Dice | Middle lobe | Distance, mm | Shifted | Airless | Tumour, % |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print(HEADINGS)
     for name in names:
         parts, networks = VARIANTS[name]
         folder = out / str(list(VARIANTS).index(name))

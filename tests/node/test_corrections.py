@@ -11,8 +11,10 @@ from pydicom import uid
 from pydicom.pixels import pack_bits
 
 from lobenode.dicom_io.ct_series import write_ct_series
+from lobenode.dicom_io.headers import read_series
 from lobenode.dicom_io.refusal import DeclinedError
 from lobenode.node.analysis import analyse_study
+from lobenode.node.corrections import find_corrections
 from lobenode.node.output_style import OutputStyle
 from lobenode.node.request import Context
 from tests.peers import lobenode
@@ -167,3 +169,12 @@ def test_labels_on_a_phantom_give_its_known_contents(tmp_path):
         assert figures["laa950_percent"] == pytest.approx(100 * (values < -950).mean(), abs=0.0051)
         assert figures["ground_glass_percent"] == (100 if name == "rml" else 0)
         assert figures["consolidation_percent"] == (100 if name == "rll" else 0)
+
+
+def test_without_its_images_our_own_seg_is_still_told_from_an_edited_one(tmp_path, first):
+    _, _, [ours, _] = first
+    edited = corrected(ours.read_bytes())
+    edited.Manufacturer = pydicom.dcmread(ours).Manufacturer
+    edited.save_as(tmp_path / "edited")
+    [found] = find_corrections(read_series([ours, tmp_path / "edited"]))
+    assert found.revision.correction == edited.SOPInstanceUID

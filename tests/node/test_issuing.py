@@ -89,3 +89,12 @@ def test_a_scan_corrected_under_new_uids_is_no_baseline_for_the_wrong_patient(de
         desk.issue(patient_id, study_uid, report=result)
     keys = desk.column(sa.select(Job.patient_key).order_by(Job.id))
     assert [key is not None for key in keys] == [False, True]
+
+
+@pytest.mark.parametrize(("volume_ml", "standing"), [(4000, "listed"), (4100, "unlisted")])
+def test_leaving_the_list_withholds_only_a_result_that_is_otherwise_the_same(
+    desk, volume_ml, standing
+):
+    desk.issue("listed", report=report(2020, patient={"height_cm": 170}))
+    desk.issue("unlisted", report=report(2020, volume_ml))
+    assert desk.unsent() == [standing]

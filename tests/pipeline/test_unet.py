@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from lobenode.pipeline.design import Design, Part
-from lobenode.pipeline.unet import UNet
+from lobenode.pipeline.unet import UNet, fuse_normalisation
 
 LAYOUTS = Design(parts=frozenset(Part)).layouts
 
@@ -15,6 +15,6 @@ def test_fusing_the_normalisation_changes_nothing_at_any_size(name):
     with torch.no_grad():
         network(3 * batch + 1)
         expected = network.eval()(batch)
-        network.fuse_normalisation()
+        fuse_normalisation(network)
         assert expected.shape == (2, sum(layout.outputs), 19, 22, 17)
         assert torch.allclose(network(batch), expected, atol=1e-4)

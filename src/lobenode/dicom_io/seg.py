@@ -1,7 +1,7 @@
 """Writes a label map as a DICOM Segmentation on the source slices."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import highdicom
@@ -12,7 +12,7 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from lobenode.dicom_io.derived import Derivation, SeriesLabel, frame_uid
-from lobenode.dicom_io.seg_format import SegSyntax, SegType
+from lobenode.dicom_io.seg_format import CHECKSUM_PREFIX, SegSyntax, SegType
 from lobenode.dicom_io.stack import Stack
 
 
@@ -71,12 +71,12 @@ def build_seg(
     return seg
 
 
-def outline_checksum(labels: NDArray[np.uint8]) -> str:
+def outline_checksum(labels: Iterable[NDArray[np.uint8]]) -> str:
     """Tells a SEG that comes back as we wrote it, however encoded, from one that was edited."""
     checksum = 0
     for plane in filter(np.any, labels):
         checksum = zlib.crc32(plane.tobytes(), checksum)
-    return f"Outline checksum {checksum:08x}"
+    return f"{CHECKSUM_PREFIX} {checksum:08x}"
 
 
 def _refer_to_frames(seg: Dataset, stack: Stack) -> None:

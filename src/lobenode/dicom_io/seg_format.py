@@ -34,3 +34,5 @@ WRITABLE = {
     SegType.LABELMAP: tuple(SegSyntax),
 }
 SEG_CLASSES = (uid.SegmentationStorage, uid.UID("1.2.840.10008.5.1.4.1.1.66.7"))
+CHECKSUM_PREFIX = "Outline checksum"
+"""Begins the ImageComments of our own."""

@@ -1,6 +1,7 @@
 """Reads somebody's DICOM Segmentation onto the slices of a stack."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -87,20 +88,54 @@ def referenced_series(header: Dataset) -> set[str]:
 
 def read_seg(seg: Instance, values: Mapping[int, int], stack: Stack) -> NDArray[np.uint8]:
     """`values` gives the label for each segment number; other segments are left out."""
-    try:
+    with _readable():
         return _read(seg, values, stack)
+
+
+def own_planes(seg: Instance, values: Mapping[int, int]) -> list[NDArray[np.uint8]]:
+    """Those that hold a label, as they are stored, in the order of their heights."""
+    planes: dict[float, NDArray[np.uint8]] = {}
+    with _readable():
+        frames = _frames(seg.header)
+        for frame, plane in zip(frames, _labelled_planes(seg, frames, values), strict=True):
+            if plane.any():
+                height = numbers(frame, "ImagePositionPatient", 3)[2]
+                planes[height] = np.maximum(plane, planes.get(height, 0))
+    return [planes[height] for height in sorted(planes)]
+
+
+@contextmanager
+def _readable() -> Iterator[None]:
+    try:
+        yield
     except (DeclinedError, FileNotFoundError, MemoryError):
         raise
     except Exception as error:  # pydicom and its decoders raise errors of many kinds
-        raise DeclinedError("The corrected SEG is damaged. Export and send it again.") from error
+        raise DeclinedError("The SEG is damaged. Export it again.") from error
+
+
+def _frames(header: Dataset) -> list[Dataset]:
+    rows, columns, count = (int(header[key].value) for key in ("Rows", "Columns", "NumberOfFrames"))
+    if max(rows, columns) > MAX_MATRIX or rows * columns * count > 8 * MAX_VOXELS:
+        raise DeclinedError("The SEG is larger than any CT.")
+    return frame_headers(header)
+
+
+def _labelled_planes(
+    seg: Instance, frames: list[Dataset], values: Mapping[int, int]
+) -> Iterator[NDArray[np.uint8]]:
+    lookup = np.zeros(2**16, np.uint8)
+    lookup[list(values)] = list(values.values())
+    for frame, stored in zip(frames, iter_pixels(pydicom.dcmread(seg.path)), strict=True):
+        if seg.header.SegmentationType == "LABELMAP":
+            yield lookup[stored]
+        else:
+            inside = stored > int(seg.header.get("MaximumFractionalValue") or 1) / 2
+            yield inside * lookup[frame.ReferencedSegmentNumber]
 
 
 def _read(seg: Instance, values: Mapping[int, int], stack: Stack) -> NDArray[np.uint8]:
-    header = seg.header
-    rows, columns, count = (int(header[key].value) for key in ("Rows", "Columns", "NumberOfFrames"))
-    if max(rows, columns) > MAX_MATRIX or rows * columns * count > 8 * MAX_VOXELS:
-        raise DeclinedError("The corrected SEG is larger than any CT.")
-    frames = frame_headers(header)
+    frames = _frames(seg.header)
     normal = np.reshape(stack.direction, (3, 3))[:, 2]
     positions = np.array([numbers(frame, "ImagePositionPatient", 3) for frame in frames])
     heights = (positions - stack.origin_mm) @ normal
@@ -109,16 +144,9 @@ def _read(seg: Instance, values: Mapping[int, int], stack: Stack) -> NDArray[np.
     nearest = levels[np.abs(stack.heights_mm[:, None] - levels).argmin(1)]
     nearest[np.abs(nearest - stack.heights_mm) > reach] = np.nan
 
-    lookup = np.zeros(2**16, np.uint8)
-    lookup[list(values)] = list(values.values())
     labels, overlap = np.zeros(stack.size[::-1], np.uint8), 0
-    planes = iter_pixels(pydicom.dcmread(seg.path))
-    for frame, height, stored in zip(frames, heights.round(2), planes, strict=True):
-        if header.SegmentationType == "LABELMAP":
-            plane = lookup[stored]
-        else:
-            inside = stored > int(header.get("MaximumFractionalValue") or 1) / 2
-            plane = inside * lookup[frame.ReferencedSegmentNumber]
+    planes = _labelled_planes(seg, frames, values)
+    for frame, height, plane in zip(frames, heights.round(2), planes, strict=True):
         if not plane.any():
             continue
         for index in np.flatnonzero(nearest == height):
@@ -127,7 +155,7 @@ def _read(seg: Instance, values: Mapping[int, int], stack: Stack) -> NDArray[np.
             overlap += int(np.count_nonzero((placed > 0) & (before > 0) & (placed != before)))
             np.maximum(before, placed, out=before)
     if overlap > _LEAST_OVERLAP * np.count_nonzero(labels):
-        raise DeclinedError("The lobes of the corrected SEG overlap. Give each voxel to one lobe.")
+        raise DeclinedError("The lobes of the SEG overlap. Give each voxel to one lobe.")
     return labels
 
 
@@ -138,7 +166,7 @@ def _in_plane(
     axes = np.reshape(stack.direction, (3, 3))[:, :2]
     direction = axes.T @ np.reshape(numbers(frame, "ImageOrientationPatient", 6), (2, 3)).T
     if abs(np.linalg.det(direction)) < 0.9999:
-        raise DeclinedError("The corrected SEG is not drawn on the planes of the CT's slices.")
+        raise DeclinedError("The SEG is not drawn on the planes of the CT's slices.")
     offset = np.subtract(numbers(frame, "ImagePositionPatient", 3), stack.slices[index].position_mm)
     image = sitk.GetImageFromArray(plane)
     image.SetOrigin((offset @ axes).tolist())

@@ -111,11 +111,11 @@ class Candidate:
 def compile_pattern(pattern: str) -> re.Pattern[str]:
     """Matches whole words only: "exp" must not find "EXPERIMENTAL", nor "dose" "iDose"."""
     re.compile(pattern)  # alone first: the brackets around it could balance a stray one
-    return re.compile(rf"(?<![^\W\d])(?:{_fold(pattern)})(?![^\W\d])", re.IGNORECASE)
+    return re.compile(rf"(?<![^\W\d])(?:{without_accents(pattern)})(?![^\W\d])", re.IGNORECASE)
 
 
 def find_word(patterns: Sequence[str], description: str) -> str | None:
-    folded = _fold(description)
+    folded = without_accents(description)
     matches = (compile_pattern(pattern).search(folded) for pattern in patterns)
     return next((match.group() for match in matches if match), None)
 
@@ -159,7 +159,9 @@ def disagree(values: Iterable[str], *, exact: bool) -> bool:
     if exact:
         return len({value.strip() for value in values}) > 1
     first_forms = (value.split("=")[0] for value in values)
-    return len({re.sub(r"\W", "", _fold(value)).upper() for value in first_forms} - {""}) > 1
+    return (
+        len({re.sub(r"\W", "", without_accents(value)).upper() for value in first_forms} - {""}) > 1
+    )
 
 
 def _judge(series: Series, patterns: Patterns) -> Candidate:
@@ -257,7 +259,7 @@ def _is_ct(series: Series) -> bool:
     return any(item.header.SOPClassUID in CT_CLASSES for item in series.instances)
 
 
-def _fold(words: str) -> str:
+def without_accents(words: str) -> str:
     """Without accents, and with spaces for underscores."""
     letters = unicodedata.normalize(
         "NFKD", words.replace("_", " ").replace("ł", "l").replace("Ł", "L")

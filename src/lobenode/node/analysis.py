@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import SimpleITK as sitk
+from numpy.typing import NDArray
 
 from lobenode import __version__
 from lobenode.dicom_io.attributes import years_between
@@ -41,6 +43,7 @@ from lobenode.reports.report import (
 )
 from lobenode.reports.severity import with_severity
 from lobenode.reports.sizing import with_size_figures
+from lobenode.reports.slices import lung_block
 from lobenode.reports.sources import patient_of, study_of
 
 _STALE_AGE_YEARS = 4
@@ -53,6 +56,7 @@ class Results:
     airways: sitk.Image | None
     document: Document
     objects: Mapping[OutputStyle, tuple[EncodedObject, ...]] = field(default_factory=dict)
+    slices: NDArray[np.uint8] | None = None
     fingerprint: str = ""
     """The same for two results that say the same of the same images and patient."""
 
@@ -61,10 +65,16 @@ def analyse_study(paths: Sequence[Path], request: Request) -> Results:
     request.on_stage("Choosing the series")
     context, study = request.context, read_series(paths)
     candidates = rank_series(study, context.patterns)
-    best = candidates[0].stack
+    request.on_ranking(candidates)
+    chosen = [
+        replace(item, reason=f"Chosen by an administrator. {item.reason}")
+        for item in candidates
+        if item.series.uid == context.series_uid and item.stack
+    ]
+    best = (chosen or candidates)[0].stack
     if context.may_wait and (best is None or best.gaps or best.thickness_mm > THIN_MM):
         raise IncompleteError
-    choice = choose(study, candidates, request)
+    choice = choose(study, chosen or candidates, request)
     if context.may_wait and choice.inspired.failed:
         raise IncompleteError
     if choice.expired is None:
@@ -127,6 +137,7 @@ def _results(choice: Choice, stated: Patient, study: SourceStudy, request: Reque
         request.on_stage("Comparing inspiration with expiration")
         regions, remarks = with_expiration(_breath(inspired), _breath(choice.expired))
         findings += [*remarks, *doubts_of_expiration(choice.expired.findings, findings)]
+    request.on_stage("Writing the report")
     if context.severity_score:
         regions = with_severity(regions)
     patient, operations, doubts = _known_patient(stated, context)
@@ -134,8 +145,15 @@ def _results(choice: Choice, stated: Patient, study: SourceStudy, request: Reque
     regions, problems = with_size_figures(regions, patient)
     findings += [note("no_predicted_tlc", problem) for problem in problems]
     engine = request.engine()
+    reader = request.second_reader() if inspired.seen.second_opinion else None
     report = Report(
-        software=Software(version=__version__, engine=engine.name, weights=engine.version),
+        software=Software(
+            version=__version__,
+            engine=engine.name,
+            weights=engine.version,
+            second_reader=reader.name if reader else None,
+            second_reader_weights=reader.version if reader else None,
+        ),
         patient=patient,
         study=study,
         series=inspired.series,
@@ -155,6 +173,7 @@ def _results(choice: Choice, stated: Patient, study: SourceStudy, request: Reque
         lobes=segmentation.lobes,
         airways=segmentation.airways,
         document=report_document(report, pictures, inspired.seen.histograms),
+        slices=lung_block(inspired.scan.ct, segmentation.lobes) if request.slices else None,
     )
 
 

@@ -1,6 +1,5 @@
 """`lobenode batch`: a cohort, case by case, into a folder each and one table."""
 
-import csv
 import json
 import re
 from collections import Counter, defaultdict
@@ -18,6 +17,7 @@ from lobenode.node.config import Config
 from lobenode.node.request import Context
 from lobenode.node.result_files import REPORT, write_files
 from lobenode.node.spool import digest
+from lobenode.node.spreadsheet import write_csv
 from lobenode.node.study_files import files_below, is_volume_file
 from lobenode.node.worker import Executor, WorkerError
 from lobenode.reports.figures import MEASUREMENTS
@@ -150,12 +150,7 @@ def _write_table(cases: Sequence[Case], out: Path) -> None:
     figures = (f"{region}_{key}" for region in Region for key in MEASUREMENTS)
     filled = [name for name in figures if any(row.get(name) is not None for row in rows)]
     out.mkdir(parents=True, exist_ok=True)
-    with (out / TABLE).open("w", newline="", encoding="utf-8-sig", errors="replace") as file:
-        writer = csv.DictWriter(
-            file, [*_COLUMNS, "verdict", "findings", *filled], extrasaction="ignore"
-        )
-        writer.writeheader()
-        writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+    write_csv(out / TABLE, [*_COLUMNS, "verdict", "findings", *filled], rows)
 
 
 def _rows(cases: Sequence[Case], out: Path) -> Iterator[dict[str, object]]:
@@ -175,10 +170,3 @@ def _rows(cases: Sequence[Case], out: Path) -> Iterator[dict[str, object]]:
             for region, figures in report.regions.items():
                 row |= {f"{region}_{key}": value for key, value in figures}
         yield row
-
-
-def _inert(value: object) -> object:
-    """A spreadsheet takes text that begins like this for a formula, also after a semicolon."""
-    if not isinstance(value, str):
-        return value
-    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@])", r"\1'", " ".join(value.split()))

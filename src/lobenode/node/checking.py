@@ -23,7 +23,7 @@ from lobenode.node.destinations import DicomDestination, Source, WebDestination
 from lobenode.node.output_style import Output
 from lobenode.node.request import configured_context
 from lobenode.node.worker import UnavailableError
-from lobenode.pipeline.engine import EngineUnavailableError, load_engine
+from lobenode.pipeline.engine import EngineUnavailableError
 
 _PROBLEMS = (ConfigError, EngineUnavailableError, PeerError, UnavailableError)
 _CLASSES = {
@@ -56,6 +56,9 @@ def _settings(config: Config) -> str:
     listener = config.listener
     if listener.tls:
         listener.tls.context(server=True)
+    from lobenode.node.console.server import tls_context
+
+    tls_context(config.console)
     listed = len(configured_context(config).listed)
     waiting = f"; {listed} on the waiting list" if listed else ""
     secured = "with" if listener.tls else "without"
@@ -104,14 +107,14 @@ def _model(config: Config) -> str:
     from lobenode.pipeline.phantom import generated_chest
 
     pipeline = config.pipeline
-    engine = load_engine(pipeline.engine, pipeline.device, pipeline.weights)
+    engine = pipeline.load()
     ct, lobes = generated_chest()
     found, true = map(sitk.GetArrayFromImage, (engine.segment(ct).lobes, lobes))
     if (share := (found == true)[true > 0].mean()) < 0.8:
-        raise ConfigError(
-            f"Only {share:.0%} of a generated chest is right. Check pipeline.weights."
-        )
-    return f"{engine.name}, weights {engine.version}, finds the lobes of a generated chest."
+        raise ConfigError(f"Only {share:.0%} of a generated chest is right. Check the weights.")
+    reader = pipeline.load_second_reader()
+    second = f" The second reader is {reader.name}, weights {reader.version}." if reader else ""
+    return f"{engine.name}, weights {engine.version}, finds the lobes of a generated chest.{second}"
 
 
 def _cluster(config: Config) -> str:

@@ -6,7 +6,7 @@ import typer
 
 from lobenode import __version__
 from lobenode.node import logs
-from lobenode.node.commands import matching, node, studies, training
+from lobenode.node.commands import evaluation, matching, models, node, studies, training, users
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -21,11 +21,13 @@ _PANELS = {
         node.forget,
         node.audit,
     ),
-    "The model": (training.train,),
+    "The model": (training.train, evaluation.evaluate),
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.add_typer(users.app, name="user", rich_help_panel="The node")
+app.add_typer(models.app, name="models", rich_help_panel="The model")
 
 
 def _print_version(wanted: bool) -> None:

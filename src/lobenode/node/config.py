@@ -3,7 +3,7 @@
 import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import yaml
@@ -30,7 +30,7 @@ from lobenode.node.config_section import (
     Section,
 )
 from lobenode.node.destinations import DicomDestination, Source, Tls, WebDestination, is_loopback
-from lobenode.pipeline.engine import DeviceName, EngineName
+from lobenode.pipeline.engine import DeviceName, Engine, EngineName, load_engine
 from lobenode.reports.matching import Criteria
 
 _MAX_BYTES = 2**20
@@ -133,9 +133,20 @@ class WorkersConfig(Section):
         return self
 
 
+class ConsoleTls(Section):
+    certificate: RelativePath
+    key: RelativePath
+
+
 class ConsoleConfig(Section):
     host: Name = "127.0.0.1"
     port: int = Field(default=8112, ge=0, le=65535)
+    tls: ConsoleTls | None = None
+
+    @property
+    def private(self) -> bool:
+        """Whether passwords and patients' data may pass."""
+        return self.tls is not None or is_loopback(self.host)
 
 
 class ReportsConfig(Section):
@@ -163,6 +174,18 @@ class PipelineConfig(Section):
     engine: Annotated[EngineName, AnyCase] = "lobeprior"
     device: Annotated[DeviceName, AnyCase] = "auto"
     weights: RelativePath | None = None
+    models: RelativePath | None = None
+    second_reader: Annotated[EngineName | Literal["none"], AnyCase] = "none"
+
+    def load(self) -> Engine:
+        return load_engine(self.engine, self.device, self.weights, self.models)
+
+    def load_second_reader(self) -> Engine | None:
+        """With the bundled weights, so that it also checks a site's own."""
+        same = self.second_reader == self.engine and self.weights is None
+        if self.second_reader == "none" or same:
+            return None
+        return load_engine(self.second_reader, self.device, None, self.models)
 
     def overridden(self, engine: EngineName | None, device: DeviceName | None) -> Self:
         return self.model_copy(

@@ -14,9 +14,10 @@ from lobenode.dicom_io.headers import Instance, Series, read_series, text
 from lobenode.dicom_io.refusal import DeclinedError
 from lobenode.dicom_io.regridding import on_slices
 from lobenode.dicom_io.seg import outline_checksum
-from lobenode.dicom_io.seg_format import SEG_CLASSES
+from lobenode.dicom_io.seg_format import CHECKSUM_PREFIX, SEG_CLASSES
 from lobenode.dicom_io.seg_reading import (
     SegmentCodes,
+    own_planes,
     read_seg,
     referenced_frames,
     referenced_instances,
@@ -26,7 +27,7 @@ from lobenode.dicom_io.seg_reading import (
 from lobenode.dicom_io.selection import Candidate
 from lobenode.dicom_io.stack import Stack
 from lobenode.node.study_files import is_volume_file
-from lobenode.node.volume_files import read_volume_file
+from lobenode.node.volume_files import placed_labels, read_volume_file, require_kept
 from lobenode.pipeline.anatomy import Lobe
 from lobenode.pipeline.engine import ENGINE_NAMES
 from lobenode.reports.coding import lobes_coded
@@ -34,7 +35,6 @@ from lobenode.reports.report import Region, Revision
 
 _AERATED_HU = -500
 _LEAST_PRESENT = 0.9
-_MOST_LOST = 0.02
 _OUR_LABELS = {Region.of(lobe).label.lower() for lobe in Lobe}
 
 
@@ -64,13 +64,16 @@ class SegCorrection:
     def is_ours(self, stacks: Sequence[Stack]) -> bool:
         """Whether it is one that we wrote, unedited, whatever an archive has done to it since."""
         stated = text(self.seg.header, "ImageComments")
-        if not stated.startswith("Outline checksum"):
+        if not stated.startswith(CHECKSUM_PREFIX):
             return False
-        if not stacks:  # it cannot be checked, so its own word counts
-            return text(self.seg.header, "Manufacturer") == MANUFACTURER
         with suppress(DeclinedError):
             values = _lobe_values(segment_codes(self.seg.header))
-            return any(outline_checksum(read_seg(self.seg, values, s)) == stated for s in stacks)
+            if stacks:
+                return any(
+                    outline_checksum(read_seg(self.seg, values, s)) == stated for s in stacks
+                )
+            planes = own_planes(self.seg, values)
+            return stated in (outline_checksum(planes), outline_checksum(planes[::-1]))
         return False
 
     def fits(self, series: Series, stack: Stack) -> bool:
@@ -122,14 +125,10 @@ class FileCorrection:
                 "4 right middle and 5 right lower."
             )
         given = sitk.Cast(given, sitk.sitkUInt8)
-        if stack and not stack.regular:
-            placed = on_slices(given, ct, stack)
-        else:
-            placed = sitk.Resample(given, ct, interpolator=sitk.sitkNearestNeighbor)
-        if _volume_mm3(placed) < (
-            0.5 if stack and not stack.even else 1 - _MOST_LOST
-        ) * _volume_mm3(given):
-            raise DeclinedError("The labels lie partly outside the CT. Check that they are its.")
+        if stack is None or stack.regular:
+            return placed_labels(given, ct), set()
+        placed = on_slices(given, ct, stack)
+        require_kept(given, placed, uneven=not stack.even)
         return placed, set()
 
 
@@ -169,7 +168,7 @@ def _is_correction(seg: Instance) -> bool:
             for item in segment_codes(seg.header)
             if lobes_coded(item.kind, item.modifiers) or item.label.lower() in _OUR_LABELS
         ]
-        checked = text(seg.header, "ImageComments").startswith("Outline checksum")
+        checked = text(seg.header, "ImageComments").startswith(CHECKSUM_PREFIX)
         exported = checked or text(seg.header, "Manufacturer") != MANUFACTURER
         return any(not s.automatic or (exported and s.algorithm in ENGINE_NAMES) for s in lobes)
     except Exception:  # somebody else's damaged SEG must not stop the analysis
@@ -190,9 +189,3 @@ def _lobe_values(segments: Sequence[SegmentCodes]) -> Mapping[int, int]:
     if not values:
         raise DeclinedError("No segment of the SEG is coded as a lobe of the lung.")
     return values
-
-
-def _volume_mm3(labels: sitk.Image) -> float:
-    return float(
-        np.count_nonzero(sitk.GetArrayViewFromImage(labels)) * np.prod(labels.GetSpacing())
-    )

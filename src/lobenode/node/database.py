@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from datetime import date as calendar_date
 from enum import StrEnum
 from sqlite3 import Connection
 from typing import Any
@@ -21,7 +22,7 @@ from lobenode.node.config import StorageConfig
 from lobenode.node.config_section import ConfigError
 
 DATABASE_FILE = "lobenode.sqlite"
-REVISION = "2"
+REVISION = "3"
 WRITE_LOCK, NODE_LOCK = 0x10BE0, 0x10BE1
 """PostgreSQL advisory locks."""
 
@@ -53,11 +54,17 @@ class Action(StrEnum):
     PULLED = "pulled"
     RETRIED = "retried"
     DELETED = "deleted"
+    LOGGED_IN = "logged in"
+    CHANGED = "changed"
 
 
 def now() -> datetime:
     """In UTC, without a zone, as SQLite stores it."""
     return datetime.now(UTC).replace(tzinfo=None)
+
+
+def utc(stored: datetime) -> datetime:
+    return stored.replace(tzinfo=UTC)
 
 
 class Base(DeclarativeBase):
@@ -68,7 +75,7 @@ class Study(Base):
     __tablename__ = "study"
 
     uid: Mapped[str] = mapped_column(unique=True)
-    last_arrival: Mapped[datetime]
+    last_arrival: Mapped[datetime] = mapped_column(index=True)
     needs_job: Mapped[bool] = mapped_column(index=True)
     priority: Mapped[int | None]
     destinations: Mapped[list[str] | None] = mapped_column(sa.JSON(none_as_null=True))
@@ -78,6 +85,27 @@ class Study(Base):
     stalled: Mapped[str | None] = mapped_column(index=True)
     """`held` or `failed`, while it waits for the administrator."""
     has_files: Mapped[bool] = mapped_column(default=True, server_default=sa.true(), index=True)
+    patient_id: Mapped[str | None] = mapped_column(index=True)
+    patient_name: Mapped[str | None]
+    accession_number: Mapped[str | None]
+    date: Mapped[calendar_date | None]
+    description: Mapped[str | None]
+    search: Mapped[str | None]
+    """The five before it, of its latest image, in plain lower case."""
+    verdict: Mapped[str | None]
+    """Of its standing result."""
+    urgent: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    """Uploaded or pulled in the console: it goes before every route's priority."""
+    withheld: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    """An upload whose results go to no destination."""
+    series_uid: Mapped[str | None]
+    """That an administrator chose."""
+
+    def release(self, session: Session) -> None:
+        """Its next result is sent, even if it is the same as one that was withheld."""
+        if self.withheld:
+            self.withheld, self.needs_job = False, True
+            session.execute(sa.update(Job).filter_by(study_id=self.id).values(fingerprint=None))
 
 
 class Instance(Base):
@@ -110,6 +138,12 @@ class Job(Base):
     patient_key: Mapped[str | None] = mapped_column(index=True)
     """Set only while its report is the study's current one, and so a possible baseline."""
     scan_key: Mapped[str | None] = mapped_column(index=True)
+    series: Mapped[list[dict[str, Any]] | None] = mapped_column(sa.JSON(none_as_null=True))
+    """As they were ranked."""
+    seconds: Mapped[dict[str, float] | None] = mapped_column(sa.JSON(none_as_null=True))
+    """By stage."""
+    views: Mapped[dict[str, dict[str, Any]] | None] = mapped_column(sa.JSON(none_as_null=True))
+    """The console's `pdf` and `slices`, each with its `path`, while the file is kept."""
 
     study: Mapped[Study] = relationship()
     results: Mapped[list["Result"]] = relationship(order_by="Result.id", back_populates="job")
@@ -168,6 +202,37 @@ class Event(Base):
     detail: Mapped[str | None]
 
 
+class Account(Base):
+    __tablename__ = "account"
+
+    name: Mapped[str] = mapped_column(unique=True)
+    password_hash: Mapped[str]
+    role: Mapped[str]
+
+
+class Listing(Base):
+    """An entry of the waiting list that the console keeps."""
+
+    __tablename__ = "listing"
+    __table_args__ = ({"sqlite_autoincrement": True},)  # a form that is open must not hit another's
+
+    patient_id: Mapped[str] = mapped_column(unique=True)
+    entry: Mapped[dict[str, Any]] = mapped_column(sa.JSON)
+
+
+def exists(storage: StorageConfig) -> bool:
+    """Whether a node has made it."""
+    if not (storage.database_url or (storage.path / DATABASE_FILE).exists()):
+        return False
+    engine = connect(storage, writing=False)
+    try:
+        return sa.inspect(engine).has_table("alembic_version")
+    except sa.exc.OperationalError as error:
+        raise unreachable(error) from None
+    finally:
+        engine.dispose()
+
+
 def connect(storage: StorageConfig, *, writing: bool = True) -> sa.Engine:
     """A writing transaction takes one lock first, so that each read-then-write is atomic."""
     if storage.database_url:
@@ -212,16 +277,13 @@ def _postgresql(storage: StorageConfig, *, writing: bool) -> sa.Engine:
 @contextmanager
 def opened(storage: StorageConfig, *, writing: bool) -> Iterator[Sessions]:
     """For a command beside the node, which is what makes and upgrades the database."""
-    never_run = ConfigError(
-        f"No node has run in {storage.path}. Give the config file that `lobenode serve` uses."
-    )
-    if not (storage.database_url or (storage.path / DATABASE_FILE).exists()):
-        raise never_run
+    if not exists(storage):
+        raise ConfigError(
+            f"No node has run in {storage.path}. Give the config file that `lobenode serve` uses."
+        )
     engine = connect(storage, writing=writing)
     try:
         with engine.connect() as connection:
-            if not sa.inspect(connection).has_table("alembic_version"):
-                raise never_run
             if connection.scalar(sa.text("SELECT version_num FROM alembic_version")) != REVISION:
                 raise ConfigError(
                     "The database is of another version. Start `lobenode serve` first."

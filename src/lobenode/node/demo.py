@@ -16,7 +16,7 @@ from lobenode.dicom_io.selection import Patterns, rank_series
 from lobenode.dicom_io.transport import tune_socket
 from lobenode.node.config import Config, StorageConfig
 from lobenode.node.database import ACTIVE, JobState
-from lobenode.node.service import running_node
+from lobenode.node.service import RunningNode, running_node
 from lobenode.node.status import read_status
 from lobenode.node.worker import WorkerError
 from lobenode.reports.report import Report
@@ -31,9 +31,14 @@ class RoundTrip:
     sent: int
     returned: list[Dataset]
     report: Report
+    node: RunningNode
 
 
-def round_trip(paths: Sequence[Path], storage: Path, on_stage: Callable[[str], None]) -> RoundTrip:
+@contextmanager
+def round_trip(
+    paths: Sequence[Path], storage: Path, on_stage: Callable[[str], None]
+) -> Iterator[RoundTrip]:
+    """The node and the PACS run until it is left."""
     study = read_series(paths)
     rank_series(study, Patterns())  # declines a folder of several studies
     instances = [item for series in study for item in series.instances]
@@ -50,11 +55,11 @@ def round_trip(paths: Sequence[Path], storage: Path, on_stage: Callable[[str], N
                 ],
             }
         )
-        with running_node(config) as node_port:
-            _route(instances, config.listener.ae_title, node_port, on_stage)
+        with running_node(config) as node:
+            _route(instances, config.listener.ae_title, node.port, on_stage)
             on_stage("Waiting for the node to analyse the study")
             report = _await_delivery(config.storage)
-    return RoundTrip(len(instances), returned, report)
+            yield RoundTrip(len(instances), returned, report, node)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from lobenode.reports.figures import Figures
 from lobenode.reports.observing import Scan, observe
 from lobenode.reports.quality import Observations, assess, note
 from lobenode.reports.report import Finding, Quality, Region, SourceSeries, Verdict
+from lobenode.reports.second_reading import second_opinion
 from lobenode.reports.sources import series_of
 
 _LEAST_AERATED_ML = 30
@@ -98,6 +99,9 @@ def examine(
         _require_lungs(seen)
     elif not seen.histograms.volume_ml(Region.LUNGS):
         raise DeclinedError("The corrected outline has no lobe on this scan. Check that it is its.")
+    if labels is None and (reader := request.second_reader()):
+        request.on_stage("Checking with the second reader")
+        seen = replace(seen, second_opinion=second_opinion(reader, ct))
     if seen.heart and seen.heart.hu > _ENHANCED_BLOOD_HU:  # headers often do not say
         series = series.model_copy(update={"contrast": True})
     regions, findings = assess(seen, series)

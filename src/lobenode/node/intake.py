@@ -3,7 +3,9 @@
 import io
 import logging
 import zlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import sqlalchemy as sa
@@ -20,8 +22,9 @@ from lobenode.node.config import Config, Route
 from lobenode.node.database import Action, Event, Instance, Result, Sessions, Study, now
 from lobenode.node.metrics import OBJECTS_RECEIVED
 from lobenode.node.spool import Spool, digest
+from lobenode.node.study_labels import study_labels
 from lobenode.reports.linking import patient_key
-from lobenode.reports.sources import patient_of
+from lobenode.reports.sources import patient_of, stated, study_of
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +43,9 @@ class _Arrival:
     image_digest: str | None = None
     patient_digest: str | None = None
     patient_key: str | None = None
+    labels: Mapping[str, Any] = field(default_factory=dict)
+    routed: bool = False
+    """A CT image from a DICOM peer, who will expect the results."""
 
 
 class Intake:
@@ -52,14 +58,35 @@ class Intake:
         OBJECTS_RECEIVED.labels("stored" if status == _SUCCESS else "refused").inc()
         return status
 
-    def _store(self, event: evt.Event) -> int:
-        sender = event.assoc.remote
+    def store_upload(self, dataset: Dataset, content: bytes) -> bool:
+        uids = (text(dataset, "SOPClassUID"), text(dataset, "SOPInstanceUID"))
         try:
-            arrival = self._arrival(event, sender["ae_title"])
+            arrival = self._arrival(dataset, *uids, None)
+        except ValueError:
+            return False
+        return self._keep(arrival, content, None) == _SUCCESS
+
+    def _store(self, event: evt.Event) -> int:
+        sender, meta = event.assoc.remote, event.file_meta
+        try:
+            if meta.TransferSyntaxUID == uid.DeflatedExplicitVRLittleEndian:
+                require_modest_inflation(io.BytesIO(event.encoded_dataset(include_meta=False)))
+            uids = (str(meta.MediaStorageSOPClassUID), str(meta.MediaStorageSOPInstanceUID))
+            arrival = self._arrival(event.dataset, *uids, sender["ae_title"])
         except Exception:  # pydicom raises errors of many kinds on damaged data
             log.warning("Refused an object that cannot be parsed, or CT without a study UID.")
             return _CANNOT_UNDERSTAND
         audited = self._audited.setdefault(event.assoc, set())
+        actor = f"{sender['ae_title']} at {sender['address']}"
+        status = self._keep(
+            arrival, event.encoded_dataset(), None if arrival.study_uid in audited else actor
+        )
+        if status == _SUCCESS:
+            audited.add(arrival.study_uid)
+        return status
+
+    def _keep(self, arrival: _Arrival, content: bytes, actor: str | None) -> int:
+        """With an actor, it enters the audit trail."""
         try:
             if self._spool.free_bytes() < self._config.storage.min_free_gb * 1e9:
                 log.error("Refused an object: the disk has less free than storage.min_free_gb.")
@@ -67,18 +94,16 @@ class Intake:
             if arrival.sop_class_uid not in CT_CLASSES and self._is_ours(arrival):
                 return _SUCCESS
             with self._spool.locked(deleting=False):
-                path = self._spool.write(arrival.study_uid, event.encoded_dataset())
+                path = self._spool.write(arrival.study_uid, content)
                 with self._sessions.begin() as session:
                     _record(session, arrival, path)
-                    if arrival.study_uid not in audited:
-                        actor = f"{sender['ae_title']} at {sender['address']}"
+                    if actor:
                         session.add(
                             Event(action=Action.RECEIVED, study_uid=arrival.study_uid, actor=actor)
                         )
         except (OSError, sa.exc.SQLAlchemyError) as error:
             log.error("Refused an object, since it could not be stored: %s", error)
             return _OUT_OF_RESOURCES
-        audited.add(arrival.study_uid)
         return _SUCCESS
 
     def _is_ours(self, arrival: _Arrival) -> bool:
@@ -86,33 +111,35 @@ class Intake:
             ours = sa.select(Result.id).filter_by(sop_instance_uid=arrival.sop_instance_uid)
             return session.scalar(ours.limit(1)) is not None
 
-    def _arrival(self, event: evt.Event, calling_ae_title: str) -> _Arrival:
-        meta = event.file_meta
-        if meta.TransferSyntaxUID == uid.DeflatedExplicitVRLittleEndian:
-            require_modest_inflation(io.BytesIO(event.encoded_dataset(include_meta=False)))
-        dataset = event.dataset
-        uids = {
+    def _arrival(
+        self, dataset: Dataset, sop_class_uid: str, sop_instance_uid: str, caller: str | None
+    ) -> _Arrival:
+        """`caller` is None for an upload."""
+        uids: dict[str, Any] = {
             "study_uid": text(dataset, "StudyInstanceUID"),
-            "sop_class_uid": str(meta.MediaStorageSOPClassUID),
-            "sop_instance_uid": str(meta.MediaStorageSOPInstanceUID),
+            "sop_class_uid": sop_class_uid,
+            "sop_instance_uid": sop_instance_uid,
         }
         if not all(value.isprintable() and len(value) <= _LONGEST_UID for value in uids.values()):
             raise ValueError("A UID is no UID.")
-        route = self._route(dataset, calling_ae_title)
+        route = self._route(dataset, caller)
         if uids["sop_class_uid"] not in CT_CLASSES:
             return _Arrival(**uids, route=route)
         if not uids["study_uid"]:
             raise ValueError("CT must have a StudyInstanceUID.")
+        patient, description = patient_of(dataset), stated(dataset, "StudyDescription")
         position = text(dataset, "ImagePositionPatient").encode(errors="replace")
         return _Arrival(
             **uids,
             route=route,
             image_digest=digest(position + b"%d" % zlib.crc32(dataset.get("PixelData") or b"")),
             patient_digest=digest(ascii([text(dataset, key) for key in PATIENT_KEYWORDS]).encode()),
-            patient_key=patient_key(patient_of(dataset)),
+            patient_key=patient_key(patient),
+            labels=study_labels(patient, study_of(dataset), description),
+            routed=caller is not None,
         )
 
-    def _route(self, dataset: Dataset, calling_ae_title: str) -> Route | None:
+    def _route(self, dataset: Dataset, calling_ae_title: str | None) -> Route | None:
         def matches(route: Route) -> bool:
             if route.calling_ae_title not in (None, calling_ae_title):
                 return False
@@ -135,6 +162,10 @@ def _record(session: Session, arrival: _Arrival, path: str) -> None:
     instance = session.scalar(sa.select(Instance).filter_by(**key)) or Instance(**key)
     if instance.path != path and arrival.sop_class_uid in (*CT_CLASSES, *SEG_CLASSES):
         study.needs_job = True
+    for column, value in arrival.labels.items():
+        setattr(study, column, value)
+    if arrival.routed:
+        study.release(session)
     if arrival.image_digest:
         study.patient_key = arrival.patient_key or study.patient_key
         # The same image under other details is a correction, even if it has a new UID.

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from lobenode.dicom_io.reference import Reference
+from lobenode.dicom_io.selection import THIN_MM
 from lobenode.node.config import Config
 from lobenode.node.database import Delivery, Job, JobState, Result, Sessions, Study
 from lobenode.node.output_style import OutputStyle
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 def styles(config: Config, study: Study) -> dict[str | None, OutputStyle]:
     """By destination. Without any, the results are made all the same, and kept in storage."""
     routed = [to for to in config.destinations if to.name in (study.destinations or [to.name])]
-    return {to.name: to.style for to in routed} or {None: OutputStyle()}
+    return {to.name: to.style for to in routed if not study.withheld} or {None: OutputStyle()}
 
 
 def next_version(session: Session, study: Study) -> tuple[int, list[Reference]]:
@@ -50,10 +51,18 @@ def issue(
         study = session.get_one(Job, job_id).study
         issued, study_uid = _issued(session, study), study.uid
         _unlink_other_patient(issued, outcome)
-        kept = _why_not_issued(outcome, issued)
-        version = (issued[0].version or 0) + 1 if issued else 1
+        kept = _why_not_issued(outcome, issued, study.series_uid)
+        version, _ = next_version(session, study)
+        same = next((job.fingerprint for job in issued if job.report), None) == outcome.fingerprint
     made = [] if kept else [item for objects in outcome.objects.values() for item in objects]
     paths = {item.reference: spool.write(study_uid, item.content) for item in made}
+    # A run that changes nothing still brings back the pictures that had expired.
+    shown = not kept or same
+    views = {
+        name: {"path": spool.write(study_uid, view.content, view.suffix), "counts": view.counts}
+        for name, view in outcome.views.items()
+        if shown
+    }
 
     with sessions.begin() as session:
         job = session.get_one(Job, job_id)
@@ -62,6 +71,7 @@ def issue(
         if (study.needs_job or rerouted) and not failed:
             job.move(JobState.QUEUED, "More images came during the analysis.")
             return
+        job.series, job.seconds = outcome.series, outcome.seconds
         state = JobState.DONE if outcome.report else JobState.DECLINED
         if failed:
             job.move(JobState.FAILED, outcome.reason)
@@ -82,8 +92,10 @@ def issue(
             if key := scan_key(outcome.report):
                 session.execute(sa.update(Job).filter_by(scan_key=key).values(patient_key=None))
             job.patient_key, job.scan_key = patient_key(outcome.report.patient), key
+        study.verdict = None
         if standing := next((other for other in _issued(session, study) if other.report), None):
-            study.patient_key = standing.patient_key
+            study.patient_key, standing.views = standing.patient_key, views or standing.views
+            study.verdict = Report.model_validate(standing.report).quality.verdict
 
 
 def hold(job_id: int, reason: str, sessions: Sessions) -> None:
@@ -110,10 +122,10 @@ def _unlink_other_patient(issued: list[Job], outcome: Outcome) -> None:
             and are_different_people(Report.model_validate(job.report).patient, patient)
         ):
             job.withdraw()
-            job.report = job.fingerprint = None
+            job.report = job.fingerprint = job.views = None
 
 
-def _why_not_issued(outcome: Outcome, issued: list[Job]) -> str | None:
+def _why_not_issued(outcome: Outcome, issued: list[Job], chosen_series: str | None) -> str | None:
     standing = next((job for job in issued if job.report), None)
     old = Report.model_validate(standing.report) if standing else None
     stands = f"The result of job {standing.id} stands." if standing else None
@@ -128,6 +140,8 @@ def _why_not_issued(outcome: Outcome, issued: list[Job]) -> str | None:
         return f"The same result as job {standing.id}; not sent again."
     if old.revision.corrected and not new.revision.corrected:
         return f"An automatic outline does not replace a corrected one. {stands}"
+    if chosen_series and chosen_series == new.series.uid != old.series.uid:
+        return None
     if _is_poorer(new, old) and new.revision.correction == old.revision.correction:
         return f"These images give less than the earlier ones did. {stands}"
     return None
@@ -139,12 +153,16 @@ def _is_poorer(new: Report, old: Report) -> bool:
         return new.quality.verdict is Verdict.FAIL
     if new.series.uid == old.series.uid or new.quality.verdict is Verdict.FAIL:
         # Nor is anything new when all that has changed is that the patient has left the list.
-        same = scan_key(new) == scan_key(old) and new.software == old.software
+        same = _measured(new) == _measured(old) and new.software == old.software
         unlisted = same and bool(old.patient.height_cm) and not new.patient.height_cm
         return new.series.slices < old.series.slices + unlisted
     if new.series.expiratory != old.series.expiratory:
         return new.series.expiratory
-    return new.series.thickness_mm > max(old.series.thickness_mm, 3)
+    return new.series.thickness_mm > max(old.series.thickness_mm, THIN_MM)
+
+
+def _measured(report: Report) -> list[tuple[float | None, float | None]]:
+    return [(figures.volume_ml, figures.mean_hu) for figures in report.regions.values()]
 
 
 def _withdraw(session: Session, study: Study, *, reports: bool) -> None:

@@ -15,12 +15,14 @@ from lobenode.dicom_io.slices import CT_CLASSES
 from lobenode.node import issuing, tasks
 from lobenode.node.config import Config, MatchingConfig
 from lobenode.node.config_section import ConfigError
-from lobenode.node.database import Instance, Job, JobState, Sessions, Study, now
+from lobenode.node.database import Instance, Job, JobState, Listing, Sessions, Study, now
+from lobenode.node.kept_list import Entry
 from lobenode.node.metrics import ANALYSIS_SECONDS
 from lobenode.node.request import Context, IncompleteError, configured_context
 from lobenode.node.spool import Spool
 from lobenode.node.worker import Executor, UnavailableError, WorkerError
 from lobenode.pipeline.engine import EngineUnavailableError
+from lobenode.reports.matching import Person
 from lobenode.reports.report import Finding, Report, Verdict
 
 log = logging.getLogger(__name__)
@@ -87,7 +89,9 @@ class Jobs:
             queue = queue.where(~Study.needs_job, Study.id.not_in(busy))
             queue = queue.where(sa.func.coalesce(Job.not_before, Job.queued_at) <= now())
             urgency = sa.func.coalesce(Study.priority, 0).desc()
-            job = session.scalar(queue.order_by(urgency, Job.attempts, Job.queued_at).limit(1))
+            job = session.scalar(
+                queue.order_by(Study.urgent.desc(), urgency, Job.attempts, Job.queued_at).limit(1)
+            )
             if job is None:
                 return None
             job.move(JobState.RUNNING)
@@ -118,11 +122,21 @@ class Jobs:
                 earlier=[Report.model_validate(report) for report in reports],
                 version=version,
                 replaces=replaces,
-                may_wait=now() < patience_ends,
+                may_wait=now() < patience_ends and not study.urgent,
+                series_uid=study.series_uid,
+                listed=self._listed(session, study),
             ),
             patience_ends=patience_ends,
             last_attempt=job.attempts + 1 >= MAX_ATTEMPTS,
         )
+
+    def _listed(self, session: Session, study: Study) -> dict[str, Person]:
+        """An outside donor's ID may be one that is somebody else's here."""
+        entry = session.scalar(sa.select(Listing.entry).filter_by(patient_id=study.patient_id))
+        if entry is None or study.withheld or self._config.matching.waiting_list:
+            return {}
+        person = Entry.model_validate(entry).person()
+        return {person.id: person}
 
     def _run(self, claim: _Claim, executor: Executor) -> None:
         config, job_id = self._config, claim.job_id

@@ -25,6 +25,8 @@ def show_match(match: Match) -> None:
         else:
             but = f", BUT THE CHEST IS {candidate.chest.upper()} ON CT" if candidate.chest else ""
             say(f"  Predicted-TLC ratio {candidate.predicted_tlc_ratio:.2f}: {candidate.band}{but}")
+        if candidate.abo_compatible is False:
+            say("  ABO MISMATCH")
         if candidate.scan is None:
             say("  No CT: the size of the chest is not known.")
         _details(candidate)
@@ -37,6 +39,7 @@ def _person(person: Sizing) -> str:
         person.sex,
         person.age_years and f"{person.age_years:g} years",
         person.height_cm and f"{person.height_cm:g} cm",
+        person.blood_group and f"blood group {person.blood_group}",
         person.predicted_tlc_l and f"predicted TLC {person.predicted_tlc_l:.2f} L",
     )
     return ", ".join(str(part) for part in parts if part)

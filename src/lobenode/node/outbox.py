@@ -57,7 +57,8 @@ def deliver_due(
         .where(Delivery.destination == destination.name, Delivery.delivered_at.is_(None))
         .where(Delivery.due_at <= now(), ~Study.needs_job, ~unsettled)
         .where(Study.stalled.is_distinct_from(JobState.HELD))
-        .order_by(sa.func.coalesce(Study.priority, 0).desc(), Delivery.attempts, Delivery.id)
+        .order_by(Study.urgent.desc(), sa.func.coalesce(Study.priority, 0).desc())
+        .order_by(Delivery.attempts, Delivery.id)
     )
     with sessions.begin() as session:
         due = list(session.scalars(query.limit(_BATCH)))

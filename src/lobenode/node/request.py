@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lobenode.dicom_io.reference import Reference
-from lobenode.dicom_io.selection import Patterns
+from lobenode.dicom_io.selection import Candidate, Patterns
 from lobenode.node.config import Config
 from lobenode.node.output_style import OutputStyle
 from lobenode.pipeline.engine import Engine
@@ -39,23 +39,31 @@ class Context:
     """Without a version, both are taken from our earlier results among the study's files."""
     remarks: Sequence[Finding] = ()
     may_wait: bool = False
+    series_uid: str | None = None
+    """To analyse, if it is there, whatever its rank."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
     engine: Callable[[], Engine]
     """Called only once there is something to segment, since loading torch takes seconds."""
+    second_reader: Callable[[], Engine | None] = lambda: None
     context: Context = field(default_factory=Context)
     on_stage: Callable[[str], None] = lambda stage: None
+    on_ranking: Callable[[Sequence[Candidate]], None] = lambda candidates: None
+    slices: bool = False
+    """Whether to make the console's copy of the lungs."""
 
 
 def configured_context(config: Config, context: Context | None = None) -> Context:
     """Adds what the settings say. The waiting list is read anew, since it changes daily."""
     from lobenode.node.waiting_list import listed_patients
 
+    styles = [to.style for to in config.destinations[:1]] or [OutputStyle()]
+    context = context or Context(styles=styles)
     return replace(
-        context or Context(styles=[to.style for to in config.destinations[:1]] or [OutputStyle()]),
+        context,
         patterns=config.selection.patterns,
         severity_score=config.reports.severity_score,
-        listed=listed_patients(config.matching.waiting_list),
+        listed=listed_patients(config.matching.waiting_list) or context.listed,
     )

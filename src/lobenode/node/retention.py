@@ -63,6 +63,9 @@ def delete_files(
             session.execute(
                 sa.delete(Instance).filter_by(study_id=key).where(Instance.path.not_in(kept))
             )
+            for job in session.scalars(sa.select(Job).filter_by(study_id=key)):
+                views = (job.views or {}).items()
+                job.views = {name: view for name, view in views if view["path"] in kept} or None
         count = spool.remove(study_uid, keeping=kept)
         with sessions.begin() as session:
             session.get_one(Study, key).has_files = False
@@ -81,4 +84,7 @@ def _irreplaceable(session: Session, study: Study) -> set[str]:
         return set()
     correction = (job.report or {}).get("revision", {}).get("correction") or ""
     corrections = sa.select(Instance.path).filter_by(study_id=study.id, sop_instance_uid=correction)
-    return {*session.scalars(corrections), *(r.path for r in job.results if not r.deliveries)}
+    unsent = [result.path for result in job.results if not result.deliveries]
+    if unsent and job.views:
+        unsent += [view["path"] for name, view in job.views.items() if name == "pdf"]
+    return {*session.scalars(corrections), *unsent}

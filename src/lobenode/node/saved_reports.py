@@ -12,7 +12,9 @@ from lobenode.reports.report import Region, Report
 _MAX_BYTES = 2**20
 
 
-def find_report(reference: str, *, folder: Path, storage: StorageConfig) -> Report:
+def find_report(
+    reference: str, *, folder: Path, storage: StorageConfig, actor: str | None = None
+) -> Report:
     """By the path of a report.json or its folder, relative to `folder`, or by StudyInstanceUID."""
     path = folder / reference
     if not path.exists() and re.fullmatch(r"\d+(\.\d+)+", reference):
@@ -21,7 +23,7 @@ def find_report(reference: str, *, folder: Path, storage: StorageConfig) -> Repo
         from lobenode.node.status import latest_report
 
         stored = latest_report(storage, reference)
-        audit(storage, Action.VIEWED, [reference], "its figures, for a comparison")
+        audit(storage, Action.VIEWED, [reference], "its figures, for a comparison", actor)
         return stored
     if path.is_dir():
         path /= "report.json"

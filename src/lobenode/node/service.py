@@ -1,27 +1,27 @@
 """Starts and stops the node's parts in the right order."""
 
-import fcntl
 import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from datetime import UTC
 from functools import partial
 
 import sqlalchemy as sa
-from alembic.util import CommandError
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from sqlalchemy.orm import sessionmaker
 
-from lobenode.node import database, migrations, tasks
+from lobenode.node import database, tasks
+from lobenode.node.claiming import claimed
 from lobenode.node.cluster import new_executor
-from lobenode.node.config import Config, StorageConfig
-from lobenode.node.config_section import ConfigError
+from lobenode.node.config import Config
+from lobenode.node.console import access, server
+from lobenode.node.console.logins import Logins
 from lobenode.node.destinations import WebDestination
 from lobenode.node.jobs import Jobs
 from lobenode.node.listener import Listener
-from lobenode.node.monitoring import monitoring
 from lobenode.node.outbox import deliver_due
 from lobenode.node.retention import delete_expired
 from lobenode.node.spool import Spool
@@ -34,23 +34,34 @@ _PAUSE_AFTER_ERROR_SECONDS = 5
 _WARM_UP_SECONDS = 300
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunningNode:
+    port: int
+    console_url: str | None
+    logins: Logins
+
+
 @contextmanager
-def running_node(config: Config) -> Iterator[int]:
-    """Yields the port that it listens on."""
+def running_node(config: Config) -> Iterator[RunningNode]:
     for to in config.destinations:  # so that a missing secret or certificate shows now
         to.peer() if isinstance(to, WebDestination) else to.peer(config.listener.ae_title)
     with ExitStack() as stack:
-        sessions = sessionmaker(stack.enter_context(_claimed(config.storage)))
+        sessions = sessionmaker(stack.enter_context(claimed(config.storage)))
         spool, stopping = Spool(config.storage.path), threading.Event()
         spool.remove_leftovers()
         executors = [new_executor(config.workers) for _ in range(config.workers.jobs)]
+        model = None
         for executor in executors:
             stack.callback(executor.close)
             if not config.workers.dask_address:
-                executor.run(tasks.warm_up, [], config.pipeline, seconds=_WARM_UP_SECONDS)
-        reader = database.connect(config.storage, writing=False)
-        stack.callback(reader.dispose)
-        stack.enter_context(monitoring(config, spool, sessionmaker(reader)))
+                model = executor.run(tasks.warm_up, [], config.pipeline, seconds=_WARM_UP_SECONDS)
+        reading = database.connect(config.storage, writing=False)
+        stack.callback(reading.dispose)
+        logins = Logins(sessions, reader := sessionmaker(reading))
+        console = access.Node(
+            config=config, spool=spool, writer=sessions, reader=reader, logins=logins, model=model
+        )
+        console_url = stack.enter_context(server.serving(console))
         listener = Listener(config, spool, sessions)
 
         jobs = Jobs(config, spool, sessions, stopping)
@@ -71,7 +82,7 @@ def running_node(config: Config) -> Iterator[int]:
             )
         scheduler.start()
         try:
-            yield listener.port
+            yield RunningNode(port=listener.port, console_url=console_url, logins=logins)
         finally:
             stopping.set()
             listener.stop()
@@ -87,36 +98,3 @@ def _guarded(tick: Callable[[], None], stopping: threading.Event) -> None:
     except (sa.exc.SQLAlchemyError, OSError) as error:
         log.error("Waiting for the database or the disk: %s", str(error).splitlines()[0])
         stopping.wait(_PAUSE_AFTER_ERROR_SECONDS)
-
-
-@contextmanager
-def _claimed(storage: StorageConfig) -> Iterator[sa.Engine]:
-    """The folder and the database, up to date and for this node alone."""
-    with ExitStack() as stack:
-        try:
-            storage.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not storage.database_url:
-                (storage.path / database.DATABASE_FILE).touch(mode=0o600)
-            (storage.path / "lock").touch(mode=0o600)
-            lock = stack.enter_context((storage.path / "lock").open("w"))
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ConfigError(f"Another lobenode is using {storage.path}. Stop it first.") from None
-        except OSError as error:
-            raise ConfigError(
-                f"Cannot write to {storage.path}: {error.strerror}. Change it or its owner."
-            ) from None
-        engine = database.connect(storage)
-        stack.callback(engine.dispose)
-        try:
-            if storage.database_url:
-                holder = stack.enter_context(engine.connect())
-                if not holder.scalar(sa.select(sa.func.pg_try_advisory_lock(database.NODE_LOCK))):
-                    raise ConfigError("Another lobenode is using the database. Stop it first.")
-                holder.commit()
-            migrations.upgrade(engine)
-        except sa.exc.OperationalError as error:
-            raise database.unreachable(error) from None
-        except CommandError:
-            raise ConfigError("The database was written by a newer lobenode. Upgrade.") from None
-        yield engine

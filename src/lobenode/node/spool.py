@@ -15,13 +15,13 @@ class Spool:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._partial = root / "partial"
-        for folder in (self._partial, root / "studies"):
+        self.partial = root / "partial"
+        for folder in (self.partial, root / "studies"):
             folder.mkdir(mode=0o700, exist_ok=True)
         _sync(root)
 
     def remove_leftovers(self) -> None:
-        for leftover in self._partial.iterdir():
+        for leftover in self.partial.iterdir():
             leftover.unlink(missing_ok=True)
 
     def free_bytes(self) -> int:
@@ -37,12 +37,12 @@ class Spool:
         finally:
             os.close(handle)
 
-    def write(self, study_uid: str, content: bytes) -> str:
+    def write(self, study_uid: str, content: bytes, suffix: str = ".dcm") -> str:
         """Returns the path, relative to the root."""
         folder = self._folder(study_uid)
         folder.mkdir(mode=0o700, exist_ok=True)
-        path = folder / f"{digest(content)}.dcm"
-        handle, partial = tempfile.mkstemp(dir=self._partial)
+        path = folder / f"{digest(content)}{suffix}"
+        handle, partial = tempfile.mkstemp(dir=self.partial)
         try:
             with open(handle, "wb") as file:
                 file.write(content)

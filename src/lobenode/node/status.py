@@ -1,6 +1,6 @@
 """What the node has received, made and delivered, read from its database."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 
 import sqlalchemy as sa
 from pydantic import BaseModel
@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from lobenode.node import database
 from lobenode.node.config import StorageConfig
 from lobenode.node.config_section import ConfigError
-from lobenode.node.database import ACTIVE, Delivery, Job, Result, Study
+from lobenode.node.database import ACTIVE, Delivery, Job, Result, Study, utc
 from lobenode.reports.report import Report
 
 
@@ -25,6 +25,9 @@ class JobStatus(BaseModel):
     state: str
     version: int | None
     queued_at: datetime
+    finished_at: datetime | None
+    seconds: dict[str, float]
+    """By stage."""
     reason: str | None
     report: Report | None
     deliveries: list[DeliveryStatus]
@@ -47,7 +50,7 @@ def read_status(storage: StorageConfig, limit: int) -> Status:
             studies_arriving=session.query(Study).filter_by(needs_job=True).count(),
             objects_undelivered=session.query(Delivery).filter_by(delivered_at=None).count(),
             studies_stalled={s.uid: s.stalled or "" for s in session.scalars(stalled)},
-            jobs=[_job_status(job) for job in jobs],
+            jobs=[job_status(job) for job in jobs],
         )
 
 
@@ -56,10 +59,8 @@ def latest_report(storage: StorageConfig, study_uid: str) -> Report:
         jobs = sa.select(Job).join(Study).where(Study.uid == study_uid).order_by(Job.id.desc())
         if (latest := session.scalar(jobs.limit(1))) is None:
             raise ConfigError(f"The study {study_uid} was not received. See `lobenode status`.")
-        # Images that are held or not yet analysed may show that the result is another patient's.
-        settled = not (latest.study.needs_job or latest.study.stalled or latest.state in ACTIVE)
         job = session.scalar(jobs.where(Job.report.is_not(None)).limit(1))
-        if job is None or not settled:
+        if job is None or not is_settled(latest):
             raise ConfigError(
                 f"The study {study_uid} has no settled result: its latest job is {latest.state}. "
                 "See `lobenode status`."
@@ -67,13 +68,20 @@ def latest_report(storage: StorageConfig, study_uid: str) -> Report:
         return Report.model_validate(job.report)
 
 
-def _job_status(job: Job) -> JobStatus:
+def is_settled(latest: Job) -> bool:
+    """Images that are held or not yet analysed may show that a result is another patient's."""
+    return not (latest.study.needs_job or latest.study.stalled or latest.state in ACTIVE)
+
+
+def job_status(job: Job) -> JobStatus:
     return JobStatus(
         id=job.id,
         study_uid=job.study.uid,
         state=job.state,
         version=job.version,
-        queued_at=job.queued_at.replace(tzinfo=UTC),
+        queued_at=utc(job.queued_at),
+        finished_at=job.finished_at and utc(job.finished_at),
+        seconds=job.seconds or {},
         reason=job.reason,
         report=Report.model_validate(job.report) if job.report else None,
         deliveries=_deliveries(job.results),

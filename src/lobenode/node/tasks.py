@@ -1,11 +1,15 @@
 """The work that a worker process is given, and what it gives back: plain values both."""
 
+import io
+import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lobenode import __version__
 from lobenode.dicom_io.headers import read_series, text
@@ -19,12 +23,22 @@ from lobenode.node.request import Context, Request
 from lobenode.node.result_files import result_files
 from lobenode.node.spool import digest
 from lobenode.node.study_files import is_volume_file, study_files
-from lobenode.pipeline.engine import Engine, load_engine
 from lobenode.reports.report import Patient, Report, Software
 from lobenode.reports.sources import patient_of
 
 if TYPE_CHECKING:
     from lobenode.node.analysis import Results
+
+_MOST_SERIES_KEPT = 100
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class View:
+    """A file for the console."""
+
+    content: bytes
+    suffix: str
+    counts: Mapping[str, int] | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,33 +52,70 @@ class Outcome:
     """The UID of a corrected SEG that came to nothing."""
     fingerprint: str = ""
     objects: Mapping[OutputStyle, Sequence[EncodedObject]] = field(default_factory=dict)
+    views: Mapping[str, View] = field(default_factory=dict)
+    series: list[dict[str, Any]] | None = None
+    seconds: dict[str, float] | None = None
 
 
-@cache
-def _engine(pipeline: PipelineConfig) -> Engine:
-    return load_engine(pipeline.engine, pipeline.device, pipeline.weights)
+_engine = cache(PipelineConfig.load)
+_second_reader = cache(PipelineConfig.load_second_reader)
 
 
 def request_for(pipeline: PipelineConfig, context: Context) -> Request:
-    return Request(engine=lambda: _engine(pipeline), context=context)
+    return Request(
+        engine=lambda: _engine(pipeline),
+        second_reader=lambda: _second_reader(pipeline),
+        context=context,
+    )
 
 
 def warm_up(paths: Sequence[Path], pipeline: PipelineConfig) -> str:
     import lobenode.node.analysis  # noqa: F401
 
-    return _engine(pipeline).version
+    engines = filter(None, (_engine(pipeline), _second_reader(pipeline)))
+    return "; second reader ".join(f"{e.name}, weights {e.version}" for e in engines)
 
 
 def analyse_routed(paths: Sequence[Path], pipeline: PipelineConfig, context: Context) -> Outcome:
     from lobenode.node.analysis import analyse_study
 
+    stages: list[tuple[str, float]] = []
+    series: list[dict[str, Any]] = []
+    request = replace(
+        request_for(pipeline, context),
+        on_stage=lambda stage: stages.append((stage.split()[0].lower(), time.monotonic())),
+        on_ranking=lambda ranked: series.extend(c.summary() for c in ranked[:_MOST_SERIES_KEPT]),
+        slices=True,
+    )
     try:
-        results = analyse_study(paths, request_for(pipeline, context))
+        results = analyse_study(paths, request)
+        outcome = Outcome(
+            report=results.report,
+            fingerprint=results.fingerprint,
+            objects=results.objects,
+            views=_views(results),
+        )
     except MixedPatientsError:
         raise
     except DeclinedError as error:
-        return notify(paths, pipeline, context, str(error), isinstance(error, NotAChestError))
-    return Outcome(report=results.report, fingerprint=results.fingerprint, objects=results.objects)
+        outcome = notify(paths, pipeline, context, str(error), isinstance(error, NotAChestError))
+    seconds: dict[str, float] = defaultdict(float)
+    for (stage, began), (_, ended) in pairwise([*stages, ("", time.monotonic())]):
+        seconds[stage] = round(seconds[stage] + ended - began, 2)
+    return replace(outcome, series=series or None, seconds=dict(seconds))
+
+
+def _views(results: "Results") -> dict[str, View]:
+    import numpy as np
+
+    from lobenode.reports.slices import slice_counts
+
+    views = {"pdf": View(content=results.document.pdf, suffix=".pdf")}
+    if results.slices is not None:
+        np.save(stored := io.BytesIO(), results.slices)
+        counts = slice_counts(results.slices)
+        views["slices"] = View(content=stored.getvalue(), suffix=".npy", counts=counts)
+    return views
 
 
 def notify(

@@ -1,15 +1,18 @@
 """Sex, age, height and the like, as people type them. Each error says what to type instead."""
 
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import date
+from typing import Any
 
-from lobenode.reports.matching import Operation
+from lobenode.reports.matching import BloodGroup, Operation
 from lobenode.reports.predicted_tlc import Sex
 
 _SEXES = dict.fromkeys(("m", "male", "man", "boy"), Sex.MALE)
 _SEXES |= dict.fromkeys(("f", "w", "female", "woman", "girl"), Sex.FEMALE)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_YES, _NO = ("yes", "y", "true", "1", "x", "active"), ("no", "n", "false", "0", "inactive")
 _NUMBER = r"(\d+(?:[.,]\d+)?)"
 
 
@@ -72,6 +75,32 @@ def operations(text: str) -> tuple[Operation, ...]:
     if not words or words - set(Operation):
         raise ValueError(f"The graft '{text}' is not understood; give bilateral, left or right.")
     return tuple(operation for operation in Operation if operation in words)
+
+
+def blood_group(text: str) -> BloodGroup:
+    """The Rh factor is passed over: it does not count in lung transplantation."""
+    pattern = (
+        r"(AB|A|B|O|0)\s*(RH)?\s*\(?D?\)?\s*([-+\N{MINUS SIGN}](VE)?|POS(ITIVE?)?|NEG(ATIVE?)?)?"
+    )
+    if not (found := re.fullmatch(pattern, text.strip().upper())):
+        raise ValueError(f"The blood group '{text}' is not understood; give O, A, B or AB.")
+    return BloodGroup(found[1].replace("0", "O"))
+
+
+def active(text: str) -> bool:
+    if (word := text.strip().lower()) not in _YES + _NO:
+        raise ValueError(f"Whether '{text}' is active is not understood; give yes or no.")
+    return word in _YES
+
+
+def problems_of(errors: Iterable[Mapping[str, Any]]) -> str:
+    """pydantic's errors as sentences, without the values that it refused."""
+    return " ".join(
+        error["msg"].removeprefix("Value error, ")
+        if error["type"] == "value_error"
+        else f"{error['loc'][-1] if error['loc'] else 'The request'}: {error['msg']}."
+        for error in errors
+    )
 
 
 def _number(text: str, name: str, unit_pattern: str, unit: str) -> float:

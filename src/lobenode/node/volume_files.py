@@ -9,6 +9,8 @@ import SimpleITK as sitk
 from lobenode.dicom_io.refusal import MAX_OBLIQUITY_DEGREES, DeclinedError, require_usable_grid
 from lobenode.dicom_io.stack import image_axes, require_upright
 
+_MOST_LOST = 0.02
+
 
 def read_volume_file(path: Path) -> sitk.Image:
     reader = sitk.ImageFileReader()
@@ -28,6 +30,22 @@ def read_volume_file(path: Path) -> sitk.Image:
     if image.GetPixelID() != sitk.sitkInt16:
         image = sitk.Clamp(image, sitk.sitkInt16)
     return image
+
+
+def placed_labels(labels: sitk.Image, ct: sitk.Image) -> sitk.Image:
+    """On the CT's grid, matched in patient space."""
+    placed: sitk.Image = sitk.Resample(labels, ct, interpolator=sitk.sitkNearestNeighbor)
+    require_kept(labels, placed)
+    return placed
+
+
+def require_kept(given: sitk.Image, placed: sitk.Image, *, uneven: bool = False) -> None:
+    before, after = (
+        np.count_nonzero(sitk.GetArrayViewFromImage(image)) * np.prod(image.GetSpacing())
+        for image in (given, placed)
+    )
+    if after < (0.5 if uneven else 1 - _MOST_LOST) * before:
+        raise DeclinedError("The labels lie partly outside the CT. Check that they are its.")
 
 
 def _require_placed_volume(reader: sitk.ImageFileReader) -> None:

@@ -32,6 +32,9 @@ _HEADINGS = {
     "birth date": r"birthdate|dateofbirth|dob|born",
     "height": r"height(in(?=c?m))?(cm|m)?",
     "graft": r"(wanted)?graft",
+    "blood group": r"(abo)?blood(group|type)?|abo(group|type|rh)?",
+    "diagnosis": r"(primary)?diagnosis",
+    "active": r"(is)?active(yn|yesno)?",
     "scan": r"scan|report|study",
     "operation date": r"(operation|surgery|transplant)date|dateof(operation|surgery|transplant)",
 }
@@ -100,6 +103,8 @@ def _person(
         ("sex", "sex", typed_values.sex),
         ("height", "height_cm", typed_values.height_cm),
         ("graft", "operations", typed_values.operations),
+        ("active", "active", typed_values.active),
+        ("diagnosis", "diagnosis", str),
         ("scan", "report", find_report),
         (
             "operation date",
@@ -116,13 +121,28 @@ def _person(
                 values[field] = parse(cells[column])
         except (ValueError, ConfigError) as error:
             problems.append(str(error))
+    warnings = []
+    try:
+        if "blood group" in cells:
+            values["blood_group"] = typed_values.blood_group(cells["blood group"])
+    except ValueError as error:  # the size can be matched all the same
+        warnings.append(str(error))
+    stated = frozenset(values) | ({"id"} & cells.keys())
     if "birth_date" in values:
         values["age_years"] = years_between(values["birth_date"], today)
     scanned_id = values["report"].patient.id if values.get("report") else None
     if scanned_id and scanned_id != cells.get("id"):
-        values["warnings"] = (f"The scan is of patient ID {scanned_id}. Check that it is theirs.",)
+        warnings.append(f"The scan is of patient ID {scanned_id}. Check that it is theirs.")
+    if shifted:
+        values.pop("active", None)  # or a misread row would vanish from the ranking
     problem = f"Row {row}: {' '.join(problems)}" if problems else None
-    return Person(id=cells.get("id", f"Row {row}"), problem=problem, **values)
+    return Person(
+        id=cells.get("id", f"Row {row}"),
+        problem=problem,
+        warnings=tuple(warnings),
+        stated=stated,
+        **values,
+    )
 
 
 def _readings(path: Path) -> Iterator[Rows]:

@@ -118,6 +118,8 @@ def _outcome(task: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         return task(*arguments)
     except _EXPECTED as error:
         return type(error)(*error.args)
+    except ChildProcessError as error:
+        return WorkerError(str(error))
     except OSError as error:
         return WorkerError(f"The images cannot be read: {error.strerror}.")
     except Exception as error:

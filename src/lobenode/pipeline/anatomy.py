@@ -1,5 +1,6 @@
 """Sides, lobes and what an engine returns."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
@@ -33,6 +34,16 @@ class Lobe(IntEnum):
         return Side.LEFT if self <= Lobe.LLL else Side.RIGHT
 
 
+TOTALSEGMENTATOR_LOBES = {
+    Lobe.LUL: (10, "lung_upper_lobe_left"),
+    Lobe.LLL: (11, "lung_lower_lobe_left"),
+    Lobe.RUL: (12, "lung_upper_lobe_right"),
+    Lobe.RML: (13, "lung_middle_lobe_right"),
+    Lobe.RLL: (14, "lung_lower_lobe_right"),
+}
+"""Its label and its name for each, in its output and its dataset."""
+
+
 class Fissure(StrEnum):
     LEFT_OBLIQUE = "left oblique"
     RIGHT_OBLIQUE = "right oblique"
@@ -46,6 +57,10 @@ class Fissure(StrEnum):
     def lobes(self) -> tuple[Lobe, ...]:
         """Those that it borders."""
         return self.side.lobes[:2] if self is Fissure.RIGHT_HORIZONTAL else self.side.lobes
+
+
+NO_FISSURE_SEEN: Mapping[Fissure, float] = dict.fromkeys(Fissure, 0.0)
+"""The support of lobes that are drawn from the lungs' shape."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -67,3 +82,14 @@ class Segmentation:
 
     fell_back: bool = False
     """The GPU ran out of memory, and the CPU did the work."""
+
+    def pleural_space_ml(self, side: Side) -> float | None:
+        """None from an engine that does not look for it."""
+        import SimpleITK as sitk
+
+        if self.pleural_spaces is None:
+            return None
+        if (space := self.pleural_spaces.get(side)) is None:
+            return 0.0
+        voxel_mm3: float = math.prod(space.GetSpacing())
+        return int(sitk.GetArrayViewFromImage(space).sum()) * voxel_mm3 / 1000

@@ -14,6 +14,10 @@ class Part(StrEnum):
     PRIOR = "prior"
     VESSELS = "vessels"
     LESIONS = "lesions"
+    ATTENTION_GATES = "attention-gates"
+    """This and the next two are attention-2d's."""
+    JIGSAW = "jigsaw"
+    EXPERT_AUGMENTATION = "expert-augmentation"
 
 
 class Preset(StrEnum):
@@ -30,14 +34,29 @@ class Layout:
     attention: bool = False
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SliceLayout:
+    inputs: int = 3
+    outputs: int
+    widths: tuple[int, ...]
+    residual: bool = False
+    attention: bool = False
+
+
 _FILE = "design.json"
+_DEFAULT_PARTS = frozenset(Part) - {
+    Part.LOBE_DECODER,
+    Part.FISSURE_DECODER,
+    Part.PRIOR,
+    Part.VESSELS,
+}
 _PAPER_WIDTHS = (64, 128, 256, 512)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Design:
     preset: Preset = Preset.COMPACT
-    parts: frozenset[Part] = frozenset({Part.FISSURE_NETWORK, Part.LESIONS})
+    parts: frozenset[Part] = _DEFAULT_PARTS
 
     @classmethod
     def read(cls, folder: Path) -> "Design":
@@ -67,6 +86,18 @@ class Design:
         """Of the networks that run. Training needs all four, to label its chests."""
         cascade = ("fissure", "lobe") if Part.FISSURE_NETWORK in self.parts else ()
         return {name: self.layout(name) for name in ("chest", *cascade, "border")}
+
+    def slice_mm(self, name: str) -> float:
+        """The pixels of a 2D engine: 128 or 256 of them across, as in its paper."""
+        return 1.5 if self.preset is Preset.PAPER and name == "attention-2d" else 3.0
+
+    def slice_layout(self, name: str) -> SliceLayout:
+        paper = self.preset is Preset.PAPER
+        if name == "residual-2d":
+            widths = (64, 64, 128, 256, 512) if paper else (32, 32, 48, 64, 96)
+            return SliceLayout(outputs=6, widths=widths, residual=True)
+        widths = (64, 128, 256, 512, 512) if paper else (32, 48, 64, 96, 128)
+        return SliceLayout(outputs=9, widths=widths, attention=Part.ATTENTION_GATES in self.parts)
 
     def layout(self, name: str) -> Layout:
         extras = {Part.LOBE_DECODER: 2, Part.PRIOR: 2, Part.VESSELS: 3}

@@ -4,16 +4,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol, get_args
+from typing import TYPE_CHECKING, Literal, Protocol, get_args, runtime_checkable
 
-from lobenode.pipeline.anatomy import Segmentation
+from lobenode.pipeline.anatomy import Segmentation, Side
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
     import torch
 
-EngineName = Literal["lobeprior"]
-ENGINE_NAMES = get_args(EngineName)
+OwnEngineName = Literal["lobeprior", "residual-2d", "attention-2d"]
+EngineName = Literal[
+    OwnEngineName, "lungmask", "lungmask-r231", "lungmask-ltrclobes", "totalsegmentator"
+]
+ENGINE_NAMES: tuple[EngineName, ...] = get_args(EngineName)
 DeviceName = Literal["auto", "cpu", "cuda"]
 
 BUNDLED_WEIGHTS = Path(__file__).with_name("weights")
@@ -32,10 +35,33 @@ class Engine(Protocol):
         """Takes int16 Hounsfield units in any orientation, and labels the same grid."""
 
 
-def load_engine(name: EngineName, device: DeviceName, weights: Path | None = None) -> Engine:
-    from lobenode.pipeline.lobeprior import LobePrior
+@runtime_checkable
+class QuickReader(Protocol):
+    """An engine that can be a second reader without drawing its lobes."""
 
-    make = partial({"lobeprior": LobePrior}[name], weights or BUNDLED_WEIGHTS)
+    def volumes_ml(self, ct: "sitk.Image") -> dict[Side, tuple[float, float]]:
+        """Of each lung, and of its pleural space."""
+
+
+def load_engine(
+    name: EngineName, device: DeviceName, weights: Path | None = None, models: Path | None = None
+) -> Engine:
+    """`weights` is for our own engines, and `models` for the published ones."""
+    make: Callable[[torch.device], Engine]
+    if name.startswith("lungmask"):
+        from lobenode.pipeline.published.lungmask import Lungmask
+
+        make = partial(Lungmask, name, models)
+    elif name == "totalsegmentator":
+        from lobenode.pipeline.published.totalsegmentator import TotalSegmentator
+
+        make = partial(TotalSegmentator, models)
+    else:
+        from lobenode.pipeline.lobeprior import LobePrior
+        from lobenode.pipeline.slice_engines import Attention2d, Residual2d
+
+        own = {kind.name: kind for kind in (LobePrior, Residual2d, Attention2d)}
+        make = partial(own[name], weights or BUNDLED_WEIGHTS)
     found = find_device(device)
     return make(found) if found.type == "cpu" else WithCpuFallback(make(found), make)
 

@@ -11,6 +11,7 @@ from lobenode.pipeline.anatomy import Side
 CHEST_MM = 3.0
 LOBE_GRID = (80, 64, 48)
 LOBE_MARGIN_MM = 9.0
+SLICE_WINDOW_MM = 384.0
 HU_RANGE = (-1024, 1024)
 
 
@@ -35,6 +36,10 @@ LOBE_FIELDS = {Side.LEFT: [0], Side.RIGHT: [1, 2]}
 def chest_input(hu: Tensor) -> Tensor:
     """A wide window, and a soft-tissue one that tells fluid and fat from airless lung."""
     return torch.stack([hu.clamp(*HU_RANGE) / 500 + 0.6, torch.tanh((hu - 20) / 120)])
+
+
+def slice_input(hu: Tensor) -> Tensor:
+    return torch.cat([chest_input(hu), fissure_input(hu) / 2])
 
 
 def border_input(

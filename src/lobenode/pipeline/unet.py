@@ -1,4 +1,4 @@
-"""The one network architecture."""
+"""The 3D network, and what readies any network for use."""
 
 from itertools import pairwise
 
@@ -78,27 +78,38 @@ class UNet(nn.Module):
         logits = [decoder(encoded[1:]) for decoder in self.decoders]
         return (torch.cat(logits, 1) if logits[1:] else logits[0])[:, :, :depth, :height, :width]
 
-    def fuse_normalisation(self) -> None:
-        for block in [m for m in self.eval().modules() if isinstance(m, Convolution)]:
-            convolution, normalisation, _ = block
-            if isinstance(convolution, nn.Conv3d) and isinstance(normalisation, nn.BatchNorm3d):
-                block[0], block[1] = fuse_conv_bn_eval(convolution, normalisation), nn.Identity()
-
 
 class Network:
-    """A trained U-Net, ready to be applied to one volume at a time."""
+    """A trained network, ready to be applied."""
 
-    def __init__(self, layout: Layout, state: dict[str, Tensor], device: torch.device) -> None:
+    def __init__(self, module: nn.Module, state: dict[str, Tensor], device: torch.device) -> None:
         self._dtype = fastest_dtype(device)
-        self._unet = UNet(layout)
-        self._unet.load_state_dict(state)
-        self._unet.fuse_normalisation()
-        self._unet.to(device, self._dtype, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        module.load_state_dict(state)
+        fuse_normalisation(module)
+        self._module = channels_last(module).to(device, self._dtype)
+
+    def __call__(self, channels: Tensor) -> Tensor:
+        return self.batch(channels[None])[0]
 
     @torch.no_grad()
-    def __call__(self, channels: Tensor) -> Tensor:
-        logits: Tensor = self._unet(channels[None].to(self._dtype))
-        return logits[0].float()
+    def batch(self, inputs: Tensor) -> Tensor:
+        logits: Tensor = self._module(inputs.to(self._dtype))
+        return logits.float()
+
+
+def fuse_normalisation(network: nn.Module) -> None:
+    for block in [m for m in network.eval().modules() if isinstance(m, nn.Sequential)]:
+        convolution, *rest = block
+        if isinstance(convolution, nn.Conv2d | nn.Conv3d) and isinstance(
+            normalisation := rest[0], nn.BatchNorm2d | nn.BatchNorm3d
+        ):
+            block[0], block[1] = fuse_conv_bn_eval(convolution, normalisation), nn.Identity()
+
+
+def channels_last(network: nn.Module) -> nn.Module:
+    solid = isinstance(network, UNet)
+    network.to(memory_format=torch.channels_last_3d if solid else torch.channels_last)  # type: ignore[call-overload]
+    return network
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:

@@ -5,7 +5,7 @@ from collections.abc import Set
 from pydicom.sr.coding import Code
 
 from lobenode.dicom_io.seg import Segment
-from lobenode.pipeline.anatomy import Lobe
+from lobenode.pipeline.anatomy import Lobe, Side
 from lobenode.reports.figures import PRIVATE_SCHEME
 from lobenode.reports.opacity import Opacity
 from lobenode.reports.report import Region
@@ -55,6 +55,7 @@ _RANGES = {
 # In SNOMED CT and the older SNOMED RT, which editors still write.
 _LEFT_CODES = {_LEFT.value, "G-A101", "44029006", "T-28500"}
 _RIGHT_CODES = {_RIGHT.value, "G-A100", "3341006", "T-28100"}
+_LUNG_CODES = {"39607008", "T-28000", "44029006", "T-28500", "3341006", "T-28100"}
 _UPPER_CODES = {_UPPER.value, "T-28820"}
 _LOWER_CODES = {_LOWER.value, "T-28830"}
 _LOBE_CODES = {
@@ -104,3 +105,11 @@ def lobes_coded(kind: Set[str], modifiers: Set[str]) -> list[Lobe]:
         if kind & own or (kind & generic and (not stated or stated & side)):
             lobes.append(lobe)
     return lobes
+
+
+def lungs_coded(kind: Set[str], modifiers: Set[str]) -> list[Side]:
+    """Those that a segment is the whole of: both where the side is not stated."""
+    if not kind & _LUNG_CODES:
+        return []
+    sides = zip(Side, (_LEFT_CODES, _RIGHT_CODES), strict=True)
+    return [side for side, codes in sides if codes & modifiers] or list(Side)

@@ -36,6 +36,16 @@ class Operation(StrEnum):
         return tuple(Side) if self is Operation.BILATERAL else (Side(self),)
 
 
+class BloodGroup(StrEnum):
+    O = "O"  # noqa: E741
+    A = "A"
+    B = "B"
+    AB = "AB"
+
+    def can_give_to(self, recipient: "BloodGroup") -> bool:
+        return self in (BloodGroup.O, recipient) or recipient is BloodGroup.AB
+
+
 class Band(StrEnum):
     UNDERSIZED = "undersized"
     MATCHED = "matched"
@@ -79,6 +89,30 @@ class Person:
     problem: str | None = None
     """Why their entry could not be read."""
     warnings: tuple[str, ...] = ()
+    blood_group: BloodGroup | None = None
+    diagnosis: str | None = None
+    active: bool = True
+    stated: frozenset[str] = frozenset()
+    """The fields that a file gave."""
+
+    @classmethod
+    def described(
+        cls,
+        role: str,
+        report: Report | None,
+        sex: Sex | None,
+        age_years: float | None,
+        height_cm: float | None,
+        blood_group: BloodGroup | None = None,
+    ) -> "Person":
+        return cls(
+            id=(report.patient.id if report else None) or role,
+            sex=sex,
+            age_years=age_years,
+            height_cm=height_cm,
+            blood_group=blood_group,
+            report=report,
+        )
 
 
 class Criteria(Value):
@@ -102,6 +136,8 @@ class Sizing(Value):
     sex: Sex | None
     age_years: float | None
     height_cm: float | None
+    blood_group: BloodGroup | None
+    diagnosis: str | None
     predicted_tlc_l: float | None
     scan: Scan | None
     problem: str | None
@@ -119,6 +155,8 @@ class Graft(Value):
 
 class Candidate(Sizing):
     rank: int | None = None
+    abo_compatible: bool | None = None
+    """None where either blood group is not known. It does not change the rank."""
     predicted_tlc_ratio: float | None = None
     band: Band | None = None
     chest: str | None = None
@@ -140,7 +178,9 @@ def match(donor: Person, recipients: Sequence[Person], criteria: Criteria) -> Ma
     donor_sizing, donor_l = _size(donor, criteria.equation)
     if donor_l is None:
         raise NoPredictionError(f"The donor cannot be sized. {donor_sizing.problem}")
-    candidates = [_candidate(donor, donor_l, person, criteria) for person in recipients]
+    candidates = [
+        _candidate(donor, donor_l, person, criteria) for person in recipients if person.active
+    ]
     ranked = sorted((c for c in candidates if c.grafts), key=lambda c: _order(c.grafts[0]))
     listed = [candidate for candidate in candidates if not candidate.grafts]
     listed += [c.model_copy(update={"rank": rank}) for rank, c in enumerate(ranked, 1)]
@@ -173,6 +213,8 @@ def _size(person: Person, equation: Equation) -> tuple[Sizing, float | None]:
         sex=sex,
         age_years=age_years,
         height_cm=height_cm,
+        blood_group=person.blood_group,
+        diagnosis=person.diagnosis,
         predicted_tlc_l=litres and round(litres, 2),
         scan=scan,
         problem=problem,
@@ -183,8 +225,10 @@ def _size(person: Person, equation: Equation) -> tuple[Sizing, float | None]:
 
 def _candidate(donor: Person, donor_l: float, recipient: Person, criteria: Criteria) -> Candidate:
     sizing, recipient_l = _size(recipient, criteria.equation)
+    groups = donor.blood_group, recipient.blood_group
+    compatible = groups[0].can_give_to(groups[1]) if groups[0] and groups[1] else None
     if recipient_l is None:
-        return Candidate(**dict(sizing))
+        return Candidate(**dict(sizing), abo_compatible=compatible)
 
     chests, warnings = set(), list(sizing.warnings)
     for side in Side:
@@ -223,6 +267,7 @@ def _candidate(donor: Person, donor_l: float, recipient: Person, criteria: Crite
     return Candidate(
         **sizing.model_dump(exclude={"warnings"}),
         warnings=tuple(warnings),
+        abo_compatible=compatible,
         predicted_tlc_ratio=ratio,
         band=band,
         chest="uneven" if len(chests) > 1 else next(iter(chests), None),

@@ -43,10 +43,8 @@ def observe(scan: Scan) -> Observations:
     lobes_cut_mm2 = edges.cut_face_mm2(scan.source_lobes)
     sides = {}
     for side, (across, _, upwards) in lung_spans_mm(segmentation.lobes).items():
-        space_ml, space_cut_mm2 = None if segmentation.pleural_spaces is None else 0.0, 0.0
+        space_cut_mm2 = 0.0
         if (space := (segmentation.pleural_spaces or {}).get(side)) is not None:
-            voxels = np.count_nonzero(sitk.GetArrayViewFromImage(space))
-            space_ml = float(voxels * np.prod(space.GetSpacing()) / 1000)
             if stack and not stack.regular:
                 space = on_slices(space, scan.source_ct, stack)
             space_cut_mm2 = float(edges.cut_face_mm2(space)[1])
@@ -54,7 +52,7 @@ def observe(scan: Scan) -> Observations:
             height_mm=float(upwards[1] - upwards[0]),
             left_right_mm=(float(across[0]), float(across[1])),
             lung_cut_mm2=float(lobes_cut_mm2[list(side.lobes)].sum()),
-            pleural_space_ml=space_ml,
+            pleural_space_ml=segmentation.pleural_space_ml(side),
             pleural_space_cut_mm2=space_cut_mm2,
             missing=_missing(scan, side),
         )

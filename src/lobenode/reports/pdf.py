@@ -269,10 +269,13 @@ def _method(report: Report) -> list[str]:
         paragraphs.append(f"Changes are since the scan of {report.baseline.date}.")
     if report.patient.fev1_l:
         paragraphs.append(f"The measured FEV1 is {report.patient.fev1_l:g} L.")
+    made_by = f"lobenode {software.version}, engine {software.engine}, weights {software.weights}."
+    if software.second_reader:
+        made_by += f" Second reader {software.second_reader}, {software.second_reader_weights}."
     return [
         *paragraphs,
         "Ranges of density are not diagnoses. The opacity ranges leave out vessels and airway "
         "walls, and with them any opacity under about a centimetre wide. A dash is a figure that "
         "is withheld or does not apply. Raised numbers refer to the findings on page 1.",
-        f"lobenode {software.version}, engine {software.engine}, weights {software.weights}.",
+        made_by,
     ]

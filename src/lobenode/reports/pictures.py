@@ -3,6 +3,7 @@
 import io
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -14,13 +15,14 @@ from lobenode.reports.coding import COLOURS
 from lobenode.reports.extents import lungs_box_mm
 
 _PIXEL_MM = 0.8
-_MARGIN_MM = 22
-_WINDOW_HU = (-1150, 250)
+MARGIN_MM = 22
+WINDOW_HU = (-1150, 250)
 _TINT = 0.22
 _PALETTE = np.array([(0, 0, 0), *(COLOURS[lobe] for lobe in Lobe)], np.float32)
 
 
 class Plane(StrEnum):
+    AXIAL = "axial"
     CORONAL = "coronal"
     SAGITTAL = "sagittal"
 
@@ -43,7 +45,8 @@ def overlays(ct: sitk.Image, lobes: sitk.Image) -> list[Picture]:
     ]
     pictures = []
     for plane, depth, caption, marks in views:
-        rgb = _overlay(*(_cut(image, plane, depth, low, high) for image in (ct, lobes)))
+        hu, labels = (_cut(image, plane, depth, low, high) for image in (ct, lobes))
+        rgb = overlay(np.interp(hu, WINDOW_HU, (0, 255)), labels)
         buffer = io.BytesIO()
         Image.fromarray(rgb).save(buffer, "JPEG", quality=92, subsampling=0)
         size = (rgb.shape[1], rgb.shape[0])
@@ -60,9 +63,9 @@ def _cut(
 ) -> NDArray[np.int16]:
     """In patient coordinates, so that the image's own axes cannot mirror it. The head is up."""
     across, through = (0, 1) if plane is Plane.CORONAL else (1, 0)
-    origin = low - _MARGIN_MM
+    origin = low - MARGIN_MM
     origin[through] = low[through] + depth * (high - low)[through]
-    size = np.ceil((high - low + 2 * _MARGIN_MM) / _PIXEL_MM).astype(int)
+    size = np.ceil((high - low + 2 * MARGIN_MM) / _PIXEL_MM).astype(int)
     size[through] = 1
     labels = image.GetPixelID() == sitk.sitkUInt8
     cut = sitk.Resample(
@@ -71,16 +74,15 @@ def _cut(
         interpolator=sitk.sitkNearestNeighbor if labels else sitk.sitkLinear,
         outputOrigin=origin.tolist(),
         outputSpacing=(_PIXEL_MM,) * 3,
-        defaultPixelValue=0 if labels else _WINDOW_HU[0],
+        defaultPixelValue=0 if labels else WINDOW_HU[0],
     )
     return sitk.GetArrayFromImage(cut).reshape(size[2], size[across])[::-1]
 
 
-def _overlay(hu: NDArray[np.int16], labels: NDArray[np.int16]) -> NDArray[np.uint8]:
-    grey = np.interp(hu, _WINDOW_HU, (0, 255))[..., None]
+def overlay(grey: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.uint8]:
     edge = np.zeros(labels.shape, bool)
     for axis in (0, 1):
         for shift in (1, -1):
             edge |= labels != np.roll(labels, shift, axis)
     tint = ((labels > 0) * np.where(edge, 0.9, _TINT))[..., None]
-    return np.asarray(grey * (1 - tint) + _PALETTE[labels] * tint, np.uint8)
+    return np.asarray(grey[..., None] * (1 - tint) + _PALETTE[labels] * tint, np.uint8)

@@ -8,6 +8,7 @@ from lobenode.reports.extents import Heart
 from lobenode.reports.figures import Figures
 from lobenode.reports.measuring import Histograms
 from lobenode.reports.report import Finding, Region, SourceSeries, Verdict
+from lobenode.reports.second_reading import SecondOpinion
 
 # Measured on the training lobe maps: a cut face of this area, over the lung's volume to the
 # power 2/3, takes about 1 % off an apex or a base.
@@ -35,6 +36,8 @@ _MOST_MISSING_SHARE = 0.05
 _MOST_UNOUTLINED_SHARE = 0.1
 _HEART_ON_RIGHT_MM = 0
 _MOST_GAPS_NAMED = 3
+_READERS_REVIEW, _READERS_FAIL = 0.05, 0.15
+_STRAY_ML = 200
 _NOISE_SENSITIVE = ("laa950_percent", "laa910_percent", "perc15_hu", "heterogeneity_points")
 _BY_THRESHOLD = (
     *_NOISE_SENSITIVE,
@@ -91,6 +94,7 @@ class Observations:
     fissure_support: Mapping[Fissure, float] = field(default_factory=dict)
     visible_fissures: Mapping[Fissure, float] = field(default_factory=dict)
     confidence: Mapping[Lobe, float] = field(default_factory=dict)
+    second_opinion: SecondOpinion | None = None
 
 
 def assess(seen: Observations, series: SourceSeries) -> tuple[dict[str, Figures], list[Finding]]:
@@ -99,6 +103,8 @@ def assess(seen: Observations, series: SourceSeries) -> tuple[dict[str, Figures]
     for side, half in seen.sides.items():
         lung_ml = seen.histograms.volume_ml(Region.of(side))
         doubts = list(_coverage_findings(side, half, lung_ml))
+        if seen.second_opinion and not any(f.verdict is Verdict.FAIL for f in doubts):
+            doubts += _disagreement(side, half, lung_ml, seen.second_opinion)
         findings += doubts
         if not lung_ml or any(finding.verdict is Verdict.FAIL for finding in doubts):
             continue
@@ -177,6 +183,25 @@ def _coverage_findings(side: Side, half: Hemithorax, lung_ml: float) -> Iterator
     else:
         message += f" Their neighbours stand in for {share:.1%} of it."
         yield _review("missing_slices", message, _of_side(side))
+
+
+def _disagreement(
+    side: Side, half: Hemithorax, lung_ml: float, opinion: SecondOpinion
+) -> Iterator[Finding]:
+    reader = f"The second reader, {opinion.engine},"
+    if not lung_ml:
+        if (other_ml := opinion.volumes_ml[side][0]) > _STRAY_ML:
+            message = f"{reader} finds a {side} lung of {other_ml:.0f} mL."
+            yield Finding(code="readers_disagree", verdict=Verdict.FAIL, message=message)
+        return
+    share = opinion.difference(side, lung_ml, half.pleural_space_ml)
+    message = f"{reader} finds the {side} lung {abs(share):.1%} "
+    message += "larger." if share > 0 else "smaller."
+    if abs(share) > _READERS_FAIL:
+        message += " Its figures and the total are withheld."
+        yield Finding(code="readers_disagree", verdict=Verdict.FAIL, message=message)
+    elif abs(share) > _READERS_REVIEW:
+        yield _review("readers_disagree", message, _of_side(side))
 
 
 def _lung_figures(side: Side, seen: Observations) -> dict[str, Figures]:

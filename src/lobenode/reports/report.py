@@ -145,6 +145,8 @@ class Software(Value):
     version: str
     engine: str
     weights: str
+    second_reader: str | None = None
+    second_reader_weights: str | None = None
 
 
 class Report(Value):

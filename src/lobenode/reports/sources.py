@@ -14,9 +14,9 @@ from lobenode.reports.report import Patient, SourceSeries, SourceStudy
 
 def patient_of(header: Dataset) -> Patient:
     return Patient(
-        id=_stated(header, "PatientID"),
-        issuer=_stated(header, "IssuerOfPatientID"),
-        name=_stated(header, "PatientName"),
+        id=stated(header, "PatientID"),
+        issuer=stated(header, "IssuerOfPatientID"),
+        name=stated(header, "PatientName"),
         birth_date=attributes.date_of(header, "PatientBirthDate"),
         sex={"M": Sex.MALE, "F": Sex.FEMALE}.get(attributes.sex_letter(header) or ""),
         age_years=attributes.age_years(header),
@@ -25,9 +25,9 @@ def patient_of(header: Dataset) -> Patient:
 
 def study_of(header: Dataset) -> SourceStudy:
     return SourceStudy(
-        uid=_stated(header, "StudyInstanceUID"),
+        uid=stated(header, "StudyInstanceUID"),
         date=attributes.date_of(header, "StudyDate"),
-        accession_number=_stated(header, "AccessionNumber"),
+        accession_number=stated(header, "AccessionNumber"),
     )
 
 
@@ -40,14 +40,14 @@ def series_of(candidate: Candidate, stack: Stack, *, lossy: bool) -> SourceSerie
         for keyword in ("XRayTubeCurrent", "XRayTubeCurrentInmA")
         if (current := attributes.positive_number(own, keyword))
     ]
-    scanner = filter(None, (_stated(header, k) for k in ("Manufacturer", "ManufacturerModelName")))
+    scanner = filter(None, (stated(header, k) for k in ("Manufacturer", "ManufacturerModelName")))
     return SourceSeries(
         uid=candidate.series.uid,
-        description=_stated(header, "SeriesDescription"),
+        description=stated(header, "SeriesDescription"),
         slices=len(stack.slices),
         thickness_mm=stack.thickness_mm,
         reason=candidate.reason,
-        kernel=_stated(header, "ConvolutionKernel"),
+        kernel=stated(header, "ConvolutionKernel"),
         sharp_kernel=True if True in sharp else None if None in sharp else False,
         contrast=any(map(attributes.has_contrast, headers)),
         lossy=lossy,
@@ -58,5 +58,5 @@ def series_of(candidate: Candidate, stack: Stack, *, lossy: bool) -> SourceSerie
     )
 
 
-def _stated(header: Dataset, keyword: str) -> str | None:
+def stated(header: Dataset, keyword: str) -> str | None:
     return text(header, keyword).replace("\0", "").strip()[:1000] or None

@@ -6,12 +6,13 @@ import SimpleITK as sitk
 import torch
 
 from benchmarks.accuracy import dice
-from lobenode.pipeline.anatomy import Fissure
+from lobenode.pipeline.anatomy import Fissure, Lobe
 from lobenode.pipeline.design import Part
 from lobenode.pipeline.engine import load_engine
 from lobenode.pipeline.training import corpus
 from lobenode.pipeline.training.packing import unpack
 from tests import needs
+from tests.node.test_evaluate import write_totalsegmentator_dataset
 from tests.peers import lobenode
 
 
@@ -19,7 +20,8 @@ def test_only_the_training_split_is_read():
     data = needs.real_data()
     manifest = {case["id"]: case for case in json.loads((data / "manifest.json").read_text())}
     used = [manifest[case.name] for case in corpus.training_cases(data)]
-    assert len(used) == 31
+    assert len(used) == 28
+    assert not {case["id"] for case in used} & set(corpus.HELD_OUT_CHESTS)
     assert all(case["split"] == "train" and "NC" not in case["licence"] for case in used)
     assert corpus.training_maps(data)[-1].name == "s0941.nii.gz"
 
@@ -70,3 +72,32 @@ def test_train_makes_labels_and_weights_that_the_engine_loads(tmp_path, chest, e
     assert run.returncode == 0, run.stderr
     segmentation = load_engine("lobeprior", "cpu", out).segment(chest[0])
     assert set(segmentation.fissure_support) == set(Fissure)
+
+
+def test_a_site_fine_tunes_on_its_labels_or_on_a_teachers(tmp_path, chest, study, engine):
+    write_totalsegmentator_dataset(tmp_path / "labelled", *chest)
+    out = tmp_path / "tuned"
+    run = lobenode(
+        "train",
+        "--data",
+        tmp_path / "labelled",
+        "--out",
+        out,
+        "--engine=lobeprior",
+        "--length=0.01",
+    )
+    assert run.returncode == 0, run.stderr
+    assert "Learning from 1 of 1 cases" in run.stderr
+    tuned = load_engine("lobeprior", "cpu", out)
+    assert tuned.version != engine.version
+    found, true = map(sitk.GetArrayFromImage, (tuned.segment(chest[0]).lobes, chest[1]))
+    assert min(dice(found == lobe, true == lobe) for lobe in Lobe) > 0.85
+
+    (tmp_path / "scans").mkdir()
+    (tmp_path / "scans/one").symlink_to(study())
+    options = ["--data", tmp_path / "scans", "--out", tmp_path / "taught", "--length=0.002"]
+    assert "give --teacher" in lobenode("train", *options).stderr
+    run = lobenode("train", *options, "--engine=residual-2d", "--teacher=lobeprior")
+    assert run.returncode == 0, run.stderr
+    versions = [load_engine("residual-2d", "cpu", w).version for w in (None, tmp_path / "taught")]
+    assert versions[0] != versions[1]

@@ -1,13 +1,12 @@
 """The command for size matching."""
 
 import sys
-from datetime import date
-from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lobenode.node import typed_values
 from lobenode.node.commands.options import (
     DECLINED,
     AgeOption,
@@ -18,8 +17,14 @@ from lobenode.node.commands.options import (
     SexOption,
     exit_status,
     node_config,
+    typed,
 )
-from lobenode.reports.predicted_tlc import Equation, Sex
+from lobenode.reports.matching import BloodGroup, Person
+from lobenode.reports.predicted_tlc import Equation
+from lobenode.reports.report import Report
+
+if TYPE_CHECKING:
+    from lobenode.node.config import Config
 
 
 def match(
@@ -27,6 +32,9 @@ def match(
     donor_sex: SexOption = None,
     donor_age: AgeOption = None,
     donor_height: HeightOption = None,
+    donor_blood_group: Annotated[
+        BloodGroup | None, typed(typed_values.blood_group, "O|A|B|AB")
+    ] = None,
     recipient: ScanOption = None,
     recipient_sex: SexOption = None,
     recipient_age: AgeOption = None,
@@ -38,41 +46,48 @@ def match(
     as_json: AsJson = False,
     config_file: ConfigFile = None,
 ) -> None:
-    """Match a donor's lung size with one recipient or a waiting list."""
+    """Match a donor's lung size with one recipient or a waiting list: by default, the node's."""
     from lobenode.node.match_display import show_match
+    from lobenode.node.recipients import recipients
     from lobenode.node.saved_reports import find_report
-    from lobenode.node.waiting_list import read_waiting_list
     from lobenode.reports import matching
 
     with exit_status():
         config = node_config(config_file)
         one = any((recipient, recipient_sex, recipient_age, recipient_height))
-        waiting_list = waiting_list or (None if one else config.matching.waiting_list)
-        if one == (waiting_list is not None):
+        if one and waiting_list:
             raise typer.BadParameter("give either --waiting-list, or a recipient.")
-        find = partial(find_report, storage=config.storage)
 
-        def person(
-            role: str, scan: str | None, sex: Sex | None, age: float | None, height: float | None
-        ) -> matching.Person:
-            report = find(scan, folder=Path()) if scan else None
-            name = (report.patient.id if report else None) or role
-            return matching.Person(id=name, sex=sex, age_years=age, height_cm=height, report=report)
+        def scan(reference: str | None) -> Report | None:
+            return (
+                find_report(reference, folder=Path(), storage=config.storage) if reference else None
+            )
 
-        if waiting_list is None:
-            recipients = [
-                person("Recipient", recipient, recipient_sex, recipient_age, recipient_height)
-            ]
+        if one:
+            given = (scan(recipient), recipient_sex, recipient_age, recipient_height)
+            candidates = [matching.Person.described("Recipient", *given)]
+        elif waiting_list or config.matching.waiting_list:
+            candidates = recipients(config, waiting_list)
         else:
-            beside_list = partial(find, folder=waiting_list.parent)
-            recipients = read_waiting_list(waiting_list, beside_list, date.today())
+            candidates = _kept_list(config)
         criteria = config.matching.model_copy(update={"equation": equation} if equation else {})
-        found = matching.match(
-            person("Donor", donor, donor_sex, donor_age, donor_height), recipients, criteria
+        offered = matching.Person.described(
+            "Donor", scan(donor), donor_sex, donor_age, donor_height, donor_blood_group
         )
+        found = matching.match(offered, candidates, criteria)
     if as_json:
         print(found.model_dump_json(indent=2))
     else:
         show_match(found)
     if not any(candidate.rank for candidate in found.candidates):
         sys.exit(DECLINED)
+
+
+def _kept_list(config: "Config") -> list[Person]:
+    from lobenode.node import administration, database
+    from lobenode.node.recipients import recipients
+
+    if not (database.exists(config.storage) and (people := recipients(config))):
+        raise typer.BadParameter("give --waiting-list or a recipient, or list some in the console.")
+    administration.audit(config.storage, database.Action.VIEWED, [None], "the waiting list, ranked")
+    return people

@@ -1,7 +1,6 @@
 """Commands that run the node, or work beside it."""
 
 import logging
-import re
 import signal
 import sys
 import threading
@@ -27,15 +26,17 @@ def serve(config_file: ConfigFile = None) -> None:
     logs.start_logging()
     with exit_status():
         config = node_config(config_file)
-        with running_node(config) as port:
+        with running_node(config) as node:
             log.info(
                 "%s is listening on %s:%d, storing in %s, and sending to %s.",
                 config.listener.ae_title,
                 config.listener.host,
-                port,
+                node.port,
                 config.storage.path.absolute(),
                 ", ".join(to.name for to in config.destinations) or "no destination",
             )
+            if node.console_url and config.console.private:
+                log.info("The console is at %s.", node.console_url)
             stop.wait()
     log.info("Stopped.")
 
@@ -106,11 +107,10 @@ def pull(
     keyword, value = (
         ("AccessionNumber", accession) if accession else ("StudyInstanceUID", study_uid)
     )
-    value = (value or "").strip()
-    if not re.fullmatch(r"[ -~]{1,64}", value) or set(value) & set("*?\\"):
-        raise typer.BadParameter("give one whole value in ASCII, without wildcards.")
     with exit_status():
-        pulled = administration.pull(node_config(config_file), source, keyword, value, get=get)
+        pulled = administration.pull(
+            node_config(config_file), source, keyword, value or "", get=get
+        )
     for uid, came, lost in pulled:
         terminal.say(f"Study {uid}: {came} objects came{f', and {lost} did not' if lost else ''}.")
     if any(lost for *_, lost in pulled):

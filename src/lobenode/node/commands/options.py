@@ -11,7 +11,7 @@ import typer
 from lobenode.dicom_io.refusal import DeclinedError, FailedError
 from lobenode.node import terminal, typed_values
 from lobenode.node.config_section import ConfigError
-from lobenode.pipeline.engine import EngineUnavailableError
+from lobenode.pipeline.engine import ENGINE_NAMES, EngineName, EngineUnavailableError
 from lobenode.reports.predicted_tlc import NoPredictionError, Sex
 
 if TYPE_CHECKING:
@@ -46,6 +46,13 @@ ScanOption = Annotated[
     str | None,
     typer.Option(metavar="SCAN", help="A report.json, its folder, or a routed study's UID."),
 ]
+
+
+def engine_name(typed: str) -> EngineName:
+    for name in ENGINE_NAMES:
+        if name == typed.strip().lower():
+            return name
+    raise ConfigError(f"'{typed}' is no engine. They are {', '.join(ENGINE_NAMES)}.")
 
 
 def given_config(path: Path | None) -> "Config":

@@ -1,9 +1,12 @@
 """Commands that work on files."""
 
 import json
+import signal
 import sys
 import tempfile
+import threading
 from collections import Counter
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -32,24 +35,36 @@ from lobenode.pipeline.engine import DeviceName, EngineName
 from lobenode.reports.report import Patient
 
 
-def demo(study: Annotated[Path | None, typer.Argument(exists=True)] = None) -> None:
+def demo(
+    study: Annotated[Path | None, typer.Argument(exists=True)] = None,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Leave it running, with its console.")
+    ] = False,
+) -> None:
     """Route a study (by default a generated chest) through the node and a small PACS."""
     from lobenode.dicom_io.ct_series import write_ct_series
     from lobenode.node.demo import round_trip
     from lobenode.pipeline.phantom import generated_chest
 
-    with exit_status(), tempfile.TemporaryDirectory(prefix="lobenode-") as temporary:
-        folder = Path(temporary)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the folder is removed
+    with exit_status(), ExitStack() as running:
+        folder = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="lobenode-")))
         if study is None:
             terminal.say("The study is a generated chest: no patient's, and no proof of accuracy.")
             study = folder / "study"
             write_ct_series(generated_chest()[0], study, SeriesDescription="Generated chest")
         with study_files(study) as paths, terminal.progress() as on_stage:
-            trip = round_trip(paths, folder / "node", on_stage)
-    terminal.say(f"The PACS sent {trip.sent} objects, and received:")
-    for dataset in trip.returned:
-        terminal.say(f"  {dataset.Modality:3} {dataset.SeriesDescription}")
-    terminal.show_report(trip.report)
+            trip = running.enter_context(round_trip(paths, folder / "node", on_stage))
+        terminal.say(f"The PACS sent {trip.sent} objects, and received:")
+        for dataset in trip.returned:
+            terminal.say(f"  {dataset.Modality:3} {dataset.SeriesDescription}")
+        terminal.show_report(trip.report)
+        if keep:
+            way_in = f"{trip.node.console_url}/enter?token={trip.node.logins.invite()}"
+            terminal.say(f"\nThis link opens the console, once:\n{way_in}")
+            terminal.say("Ctrl-C stops the demo, and deletes all that it stored.")
+            with suppress(KeyboardInterrupt):
+                threading.Event().wait()
 
 
 def analyze(

@@ -7,9 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lobenode.node import terminal
-from lobenode.node.commands.options import exit_status
+from lobenode.node.commands.options import ConfigFile, exit_status, given_config
 from lobenode.pipeline.design import Design, Part, Preset
-from lobenode.pipeline.engine import BUNDLED_WEIGHTS, DeviceName, find_device
+from lobenode.pipeline.engine import (
+    BUNDLED_WEIGHTS,
+    DeviceName,
+    EngineName,
+    OwnEngineName,
+    find_device,
+    load_engine,
+)
 
 if TYPE_CHECKING:
     from lobenode.pipeline.training.packing import Corpus
@@ -18,12 +25,21 @@ if TYPE_CHECKING:
 def train(
     data: Annotated[
         Path,
-        typer.Option(envvar="LOBENODE_DATA", exists=True, help="A folder, or a file from --pack."),
+        typer.Option(
+            envvar="LOBENODE_DATA",
+            exists=True,
+            help="Your cases, as a folder or a CSV table; or the project's data, or its --pack.",
+        ),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="For weights and checkpoints.")],
     start: Annotated[
         str | None, typer.Option("--from", metavar="DIR|bundled", help="Weights to go on from.")
     ] = None,
+    engine: Annotated[OwnEngineName | None, typer.Option(help="Default: all three.")] = None,
+    teacher: Annotated[
+        EngineName | None, typer.Option(help="Labels those of your cases that have no reference.")
+    ] = None,
+    most_cases: Annotated[int, typer.Option(min=1, help="Of your cases; 0.2 GB each.")] = 50,
     preset: Preset = Preset.COMPACT,
     added: Annotated[list[Part] | None, typer.Option("--with", help="A part to add.")] = None,
     dropped: Annotated[list[Part] | None, typer.Option("--without", help="Or leave out.")] = None,
@@ -34,25 +50,51 @@ def train(
         Path | None, typer.Option(metavar="FILE", help="Only pack the data into this file.")
     ] = None,
     device: DeviceName = "auto",
+    config_file: ConfigFile = None,
 ) -> None:
-    """Make the weights. Run it again with the same --out to resume."""
+    """Make weights, or fine-tune them on your own cases. The same --out resumes."""
     from lobenode.pipeline.training import packing
     from lobenode.pipeline.training.loop import OutOfTimeError
-    from lobenode.pipeline.training.recipe import FILES, Training
+    from lobenode.pipeline.training.recipe import ENGINE_FILES, FILES, Training
 
     if set(only or ()) - set(FILES):
         raise typer.BadParameter(f"the files are {', '.join(FILES)}.", param_hint="--only")
     design = Design(
         preset=preset, parts=Design().parts.union(added or ()).difference(dropped or ())
     )
+    own_cases = data.suffix.lower() == ".csv" or (
+        data.is_dir() and not (data / "manifest.json").is_file()
+    )
+    if teacher and not own_cases:
+        raise typer.BadParameter("it labels your own cases only.", param_hint="--teacher")
+    start = start or ("bundled" if own_cases else None)
     earlier = BUNDLED_WEIGHTS if start == "bundled" else Path(start) if start else None
+    if earlier and earlier.resolve() == out.resolve():
+        raise typer.BadParameter("it must not be the folder of --from.", param_hint="--out")
     with exit_status(), terminal.progress() as on_stage:
         if earlier and Design.read(earlier).preset is not preset:
             raise typer.BadParameter("those weights are of another preset.", param_hint="--from")
         if any(out.glob("*.pt")) and Design.read(out) != design:
             raise typer.BadParameter("it holds a run with other parts.", param_hint="--out")
         on_stage("Preparing the training data")
-        corpus = _corpus(data, out)
+        if own_cases:
+            from lobenode.node.cases.site_corpus import site_corpus
+
+            config = given_config(config_file)
+            models = config.pipeline.models
+            corpus: Corpus = site_corpus(
+                data,
+                out,
+                helper=load_engine("lobeprior", device),
+                teacher=teacher and load_engine(teacher, device, config.pipeline.weights, models),
+                patterns=config.selection.patterns,
+                most=most_cases,
+                say=lambda message: terminal.say(message, error=True),
+            )
+        else:
+            corpus = _project_corpus(data, out)
+        if corpus.mean_lobes is None:  # also in a packed file of own cases
+            earlier = earlier or BUNDLED_WEIGHTS
         if pack is not None:
             packing.pack(corpus, pack)
             terminal.say(f"{pack} holds the training data, in {pack.stat().st_size / 1e6:.0f} MB.")
@@ -70,20 +112,18 @@ def train(
             ),
         )
         try:
-            training.run(only or FILES)
+            training.run(only or (ENGINE_FILES[engine] if engine else FILES))
         except OutOfTimeError as error:
             terminal.say(f"{error} Run the same command to go on.")
             return
     terminal.say(f"Weights are in {out}. Set pipeline.weights to that folder to use them.")
 
 
-def _corpus(data: Path, out: Path) -> "Corpus":
+def _project_corpus(data: Path, out: Path) -> "Corpus":
     if data.is_file():
         from lobenode.pipeline.training.packing import unpack
 
         return unpack(data)
     from lobenode.pipeline.training.corpus import FolderCorpus
 
-    if not (data / "manifest.json").is_file():
-        raise typer.BadParameter("the folder has no manifest.json.", param_hint="--data")
     return FolderCorpus(data, out / "chests")

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
+from torch.nn import functional
 
 from lobenode.pipeline.anatomy import Side
 from lobenode.pipeline.division import Division
@@ -30,6 +30,8 @@ class Chest:
     hu: Tensor
     labels: Tensor
     """ChestClass values, or UNSURE."""
+    lobes: Tensor | None = None
+    """Lobe values, where they were given."""
     slice_mm: float
     whole: bool
     voxel_mm: float = SOURCE_MM
@@ -45,15 +47,27 @@ class Chest:
     def lung(self, side: Side) -> Tensor:
         return self.labels == LUNG_CLASSES[side]
 
-    def cropped(self, box: Box) -> "Chest":
-        return replace(self, hu=self.hu[box], labels=self.labels[box])
+    def cropped(self, box: Box, *, copy: bool = False) -> "Chest":
+        def part(volume: Tensor) -> Tensor:
+            return volume[box].clone() if copy else volume[box]
+
+        lobes = None if self.lobes is None else part(self.lobes)
+        return replace(self, hu=part(self.hu), labels=part(self.labels), lobes=lobes)
 
     def at(self, voxel_mm: float) -> "Chest":
         if voxel_mm == self.voxel_mm:
             return self
         grid = self.grid.at(voxel_mm)
-        labels = torch.nn.functional.interpolate(
-            self.labels[None, None], grid.shape, mode="nearest-exact"
+
+        def nearest(labels: Tensor) -> Tensor:
+            return functional.interpolate(labels[None, None], grid.shape, mode="nearest-exact")[
+                0, 0
+            ]
+
+        return replace(
+            self,
+            hu=regrid(self.hu, self.grid, grid).round().short(),
+            labels=nearest(self.labels),
+            lobes=None if self.lobes is None else nearest(self.lobes),
+            voxel_mm=voxel_mm,
         )
-        hu = regrid(self.hu, self.grid, grid).round().short()
-        return replace(self, hu=hu, labels=labels[0, 0], voxel_mm=voxel_mm)

@@ -1,193 +1,34 @@
-"""Samples for stage 1: real chests, reshaped and made ill."""
+"""Samples for stage 1: whole generated chests."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-
-import cc3d
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from lobenode.pipeline.anatomy import Side
-from lobenode.pipeline.division import distance, log_odds
-from lobenode.pipeline.inputs import (
-    CHEST_MM,
-    LOBE_FIELDS,
-    LUNG_CLASSES,
-    PLEURAL_CLASSES,
-    ChestClass,
-    chest_input,
-)
-from lobenode.pipeline.resampling import bounding_box, regrid, resize, sample
-from lobenode.pipeline.training import lesions, variation
-from lobenode.pipeline.training.chest import UNSURE, Chest, Fissures
-from lobenode.pipeline.training.fields import (
-    chance,
-    choice,
-    coordinates,
-    noise,
-    positions,
-    rotation,
-    uniform,
-)
+from lobenode.pipeline.division import log_odds
+from lobenode.pipeline.inputs import ChestClass, chest_input
+from lobenode.pipeline.training.chest_generator import ChestGenerator
 from lobenode.pipeline.training.lobe_samples import lobe_loss
-from lobenode.pipeline.training.reshaping import Reshaping
 
-_AIR_HU = -1000
-_STORED_MM = 2.0  # interpolated from this, a sample is as sharp as one averaged down to 3 mm
-_SHAPE = (96, 80, 96)
-_KNOTS = tuple(size // 2 + 1 for size in _SHAPE)
-_OFFSETS_MM = [(25, 18, 18)] * 6 + [(110, 18, 18)] * 2 + [(40, 70, 60)] * 2
-_SMALLEST_LESION_ML = 12
+CHEST_SHAPE = (96, 80, 96)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class _Stored:
-    channels: Tensor
-    """Density above air; left minus right lung; airway minus unsure. Warping costs by channel."""
-    centre_mm: Tensor
-    distances: Tensor
-    """From the three fissures, at half the resolution."""
-    divided: set[Side]
-    reshapings: Sequence[Reshaping]
-
-
-class ChestSamples:
-    def __init__(
-        self,
-        chests: Sequence[Chest],
-        fissures: Mapping[str, Fissures],
-        reshapings: Mapping[str, Sequence[Reshaping]],
-        *,
-        disease: bool,
-    ) -> None:
-        self._disease = disease
-        self._chests = [
-            _stored(chest, fissures.get(chest.name), reshapings.get(chest.name, ()))
-            for chest in chests
-        ]
-        self._real_lesions = [lesion for chest in chests for lesion in _real_lesions(chest)]
-
-    def __call__(self) -> tuple[Tensor, Tensor]:
-        chest = choice(self._chests)
-        knots_mm = _pose(chest)
-        hu, sides, extras = sample(chest.channels, _between(knots_mm / _STORED_MM - 0.5))
-        distances = _between(sample(chest.distances, knots_mm / (2 * _STORED_MM) - 0.5))
-        hu += _AIR_HU
-        left, right = sides.clamp(min=0), -sides.clamp(max=0)
-        if chance(0.3):
-            hu = variation.unenhance(hu, left, right)
-        if chance(0.25):
-            hu, left = variation.widen_aorta(hu, left, CHEST_MM)
-        lungs = left + right
-        if chance(0.25):
-            hu = lesions.add_gas(hu, lungs, CHEST_MM)
-        hu = variation.vary_body(hu, lungs, CHEST_MM)
-        if chance(0.4):
-            hu = variation.add_surroundings(hu, lungs)
-
-        classes = torch.zeros(len(ChestClass), *_SHAPE)
-        classes[ChestClass.AIRWAY] = extras.clamp(min=0)
-        ill = self._disease and chance(0.85)
-        for side, mask in ((Side.LEFT, left), (Side.RIGHT, right)):
-            space = classes[PLEURAL_CLASSES[side]]
-            if ill and (mask > 0.5).any():
-                box = tuple(slice(max(0, s.start), s.stop) for s in bounding_box(mask > 0.5, 4))
-                diseased = hu[box]
-                if side in chest.divided and chance(0.12):
-                    oblique = distances[LOBE_FIELDS[side][0]][box]
-                    diseased = lesions.airless_lobe(diseased, mask[box], oblique, CHEST_MM)
-                if self._real_lesions and chance(0.15):
-                    lesion = choice(self._real_lesions)
-                    diseased = lesions.paste(diseased, mask[box], lesion, CHEST_MM)
-                diseased, space[box] = lesions.add_disease(diseased, mask[box], CHEST_MM)
-                hu[box] = diseased.lerp(hu[box], classes[ChestClass.AIRWAY][box])
-            classes[LUNG_CLASSES[side]] = mask - space
-        classes[ChestClass.OTHER] = (1 - classes.sum(0) + extras.clamp(max=0)).clamp(min=0)
-        hu = variation.vary_scanner(hu, CHEST_MM)
-        if chance(0.12):
-            _, y, x = coordinates(_SHAPE)
-            outside = (y**2 + x**2).sqrt() > uniform(100, 170) / CHEST_MM
-            hu, classes = hu.masked_fill(outside, -1024), classes.masked_fill(outside, 0)
-            classes[ChestClass.OTHER] += outside
-
-        left, right = (classes[LUNG_CLASSES[side]] * (side in chest.divided) for side in Side)
-        weights = torch.stack([left, right, right * (distances[1] < 0)])
-        lobes = torch.cat([distances, weights])[:, ::2, ::2, ::2]
-        lobes[:3] = log_odds(lobes[:3])
-        return chest_input(hu), torch.cat([classes.flatten(), lobes.flatten()])
+def chest_sample(generator: ChestGenerator) -> tuple[Tensor, Tensor]:
+    chest = generator()
+    distances, weights = (v[:, ::2, ::2, ::2] for v in (chest.distances, chest.field_weights))
+    lobes = torch.cat([log_odds(distances), weights])
+    return chest_input(chest.hu), torch.cat([chest.classes.flatten(), lobes.flatten()])
 
 
 def chest_loss(logits: Tensor, target: Tensor) -> Tensor:
-    """Cross-entropy, in which missed lung costs a little more than added lung; and the lobes."""
     class_logits, fields = logits.split(len(ChestClass), 1)
     classes, lobes = target.split(class_logits[0].numel(), 1)
     fields = fields[:, :, ::2, ::2, ::2]
-    weights = torch.tensor([1, 1.25, 1.25, 1.25, 1.25, 1.25], device=logits.device)
-    entropy = (class_logits.log_softmax(1) * classes.view(class_logits.shape)).mean((0, 2, 3, 4))
     lobes = lobes.view(len(fields), -1, *fields.shape[2:])
-    loss: Tensor = 0.04 * lobe_loss(fields, lobes) - (entropy * weights).sum()
-    return loss
-
-
-def _stored(chest: Chest, fissures: Fissures | None, reshapings: Sequence[Reshaping]) -> _Stored:
-    def signed(positive: int, negative: int) -> Tensor:
-        return (chest.labels == positive).float() - (chest.labels == negative).float()
-
-    grid = chest.grid.at(_STORED_MM)
-    sides, extras = signed(*LUNG_CLASSES.values()), signed(ChestClass.AIRWAY, UNSURE)
-    coarse = chest.grid.at(2 * _STORED_MM)
-    distances = torch.zeros(3, *coarse.shape, device=chest.hu.device)
-    divisions = fissures.divisions if fissures else ()
-    for division in divisions:
-        for index, field in zip(LOBE_FIELDS[division.side], division.fields, strict=False):
-            distances[index] = regrid(distance(field), division.grid, coarse)
-    box = bounding_box(chest.lungs if chest.lungs.any() else chest.hu > -500)
-    centre = torch.tensor([(span.start + span.stop) / 2 for span in box], device=chest.hu.device)
-    return _Stored(
-        channels=torch.stack([resize(c, grid.shape) for c in (chest.hu - _AIR_HU, sides, extras)]),
-        centre_mm=centre * chest.voxel_mm,
-        distances=distances,
-        divided={division.side for division in divisions},
-        reshapings=reshapings,
+    return class_loss(class_logits, classes.view(class_logits.shape)) + 0.04 * lobe_loss(
+        fields, lobes
     )
 
 
-def _pose(chest: _Stored) -> Tensor:
-    """For every second voxel of a sample, where it comes from, in mm from the chest's corner."""
-    reshaped = bool(chest.reshapings) and chance(0.5)
-    size = uniform(0.4, 0.8) if chance(0.1) else uniform(0.85, 1.1)
-    stretch = torch.tensor([uniform(0.75, 1.1), uniform(0.85, 1.15), uniform(0.9, 1.1)])
-    if reshaped:
-        stretch = stretch**0.3
-    offsets_mm = positions(
-        _KNOTS,
-        centre=torch.randn(3) * torch.tensor(choice(_OFFSETS_MM)),
-        matrix=rotation(choice([6, 10, 20])) * 2 * CHEST_MM / (size * stretch),
-        bend_voxels=uniform(0, 5 if reshaped else 14),
-    )
-    offsets_mm += uniform(0, 3.5) * torch.stack([noise(_KNOTS, 7) for _ in range(3)])
-    if reshaped:
-        offsets_mm = choice(chest.reshapings).source_mm(offsets_mm, strength=uniform(0.6, 1))
-    return offsets_mm + chest.centre_mm[:, None, None, None]
-
-
-def _between(knots: Tensor) -> Tensor:
-    return functional.interpolate(knots[None], _SHAPE, mode="trilinear", align_corners=True)[0]
-
-
-def _real_lesions(chest: Chest) -> list[Tensor]:
-    """The density above air of each mass or consolidation and the lung around it, at CHEST_MM."""
-    grid = chest.grid.at(CHEST_MM)
-    density, lungs = (regrid(v, chest.grid, grid) for v in (chest.hu - _AIR_HU, chest.lungs))
-    solid = -functional.max_pool3d(-(density * lungs)[None], 3, 1, 1)[0] > 850
-    pieces = cc3d.connected_components(solid.cpu().numpy())
-    statistics = cc3d.statistics(pieces)
-    core_voxels = 1000 * _SMALLEST_LESION_ML / CHEST_MM**3 / 4
-    return [
-        (density * (lungs > 0.99))[tuple(slice(max(0, s.start - 6), s.stop + 6) for s in box)]
-        for voxels, box in zip(
-            statistics["voxel_counts"][1:], statistics["bounding_boxes"][1:], strict=True
-        )
-        if voxels > core_voxels
-    ]
+def class_loss(logits: Tensor, classes: Tensor) -> Tensor:
+    """Cross-entropy, in which missed lung costs a little more than added lung."""
+    weights = torch.tensor([1, 1.25, 1.25, 1.25, 1.25, 1.25], device=logits.device)
+    return -((logits.log_softmax(1) * classes).flatten(2).mean((0, 2)) * weights).sum()

@@ -6,25 +6,25 @@ from functools import cached_property
 from itertools import cycle
 from pathlib import Path
 
-import edt
 import SimpleITK as sitk
 import torch
 from torch import Tensor
 
-from lobenode.pipeline.anatomy import Lobe, Side
-from lobenode.pipeline.inputs import LOBE_GRID, LOBE_MARGIN_MM, ChestClass, mirrored
-from lobenode.pipeline.resampling import Grid, blur, bounding_box, regrid, resize
+from lobenode.pipeline.anatomy import Lobe
+from lobenode.pipeline.inputs import ChestClass
+from lobenode.pipeline.resampling import Grid, bounding_box, regrid, resize
 from lobenode.pipeline.training.chest import SOURCE_MM, UNSURE, Chest
 from lobenode.pipeline.training.fields import ellipsoid
 from lobenode.pipeline.training.lobe_samples import LungShape
 from lobenode.pipeline.training.lung_labels import label_lungs
+from lobenode.pipeline.training.lung_shapes import lung_shapes
 from lobenode.pipeline.training.reshaping import Outline, Reshaping
 
 FIRST_VALIDATION_MAP = "s0946"
+HELD_OUT_CHESTS = ("LIDC-IDRI-0005", "LIDC-IDRI-0306", "QIN-LSC-0028")
 
 _CORRECTIONS = Path(__file__).with_name("corrections.json")
 _BONE_HU = 150
-_MARGIN_VOXELS = round(LOBE_MARGIN_MM / SOURCE_MM)
 _PRIOR_SHAPE = (48, 36, 48)
 
 
@@ -56,7 +56,7 @@ class FolderCorpus:
 
     @cached_property
     def shapes(self) -> list[LungShape]:
-        return [shape for path in training_maps(self.data) for shape in lung_shapes(path)]
+        return [shape for path in training_maps(self.data) for shape in lung_shapes(*_read(path))]
 
     @cached_property
     def reshapings(self) -> dict[str, list[Reshaping]]:
@@ -89,7 +89,9 @@ def training_cases(data: Path) -> list[Case]:
             slice_mm=entry["source_slice_mm"],
         )
         for entry in json.loads((data / "manifest.json").read_text(encoding="utf-8"))
-        if entry["split"] == "train" and f"volumes/{entry['id']}/ct.nii.gz" in entry["files"]
+        if entry["split"] == "train"
+        and f"volumes/{entry['id']}/ct.nii.gz" in entry["files"]
+        and entry["id"] not in HELD_OUT_CHESTS
     ]
 
 
@@ -124,32 +126,6 @@ def labelled_chest(case: Case) -> Chest:
 def read_fine(path: Path) -> Tensor:
     volume, grid = _read(path)
     return regrid(volume, grid, grid.at(SOURCE_MM))
-
-
-def lung_shapes(lobe_map: Path) -> list[LungShape]:
-    """Each lung of the map that has all its lobes."""
-    labels = torch.nn.functional.pad(_read(lobe_map)[0], [_MARGIN_VOXELS] * 6)
-    shapes = []
-    for side in Side:
-        lung = (labels >= side.lobes[0]) & (labels <= side.lobes[-1])
-        if not lung.any():
-            continue
-        cropped = labels[bounding_box(lung, _MARGIN_VOXELS)]
-        shares = torch.stack([resize(cropped == lobe, LOBE_GRID) for lobe in side.lobes])
-        inside = shares.sum(0) > 0.5
-        lobes = [inside & (shares.argmax(0) == index) for index in range(len(shares))]
-        if min(lobe.sum() for lobe in lobes) < 0.01 * inside.sum():
-            continue
-        oblique = _signed_distance(lobes[-1], inside & ~lobes[-1])
-        horizontal = _signed_distance(lobes[1], lobes[0])
-        fields = mirrored(torch.stack([shares.sum(0), oblique, horizontal]), side)
-        shapes.append(LungShape(side=side, fields=fields.half()))
-    return shapes
-
-
-def _signed_distance(positive: Tensor, negative: Tensor) -> Tensor:
-    distance = torch.from_numpy(edt.edt((~negative).numpy()) - edt.edt((~positive).numpy()))
-    return blur(distance - 0.5 * distance.clamp(-1, 1), (0.8, 0.8, 0.8))
 
 
 def _read(path: Path) -> tuple[Tensor, Grid]:

@@ -10,6 +10,7 @@ from lobenode.pipeline.inputs import fissure_input
 from lobenode.pipeline.resampling import blur, regrid
 from lobenode.pipeline.training.chest import Chest, Fissures
 from lobenode.pipeline.training.fissure_samples import ridge
+from lobenode.pipeline.training.lung_shapes import given_division
 from lobenode.pipeline.unet import Network
 
 _GUESS_ERROR_MM = 20
@@ -36,6 +37,8 @@ def mark_fissures(chest: Chest, lobe_network: Network, fissure_network: Network)
     band = blur(band, [0.5] * 3).lerp(seen * (from_sure_mm <= 2 * chest.voxel_mm), 0.35)
 
     def supported(division: Division) -> bool:
+        if chest.lobes is not None:
+            return given_division(chest.lobes, chest.grid, division.side) is not None
         views = (regrid(v, chest.grid, division.grid) for v in (chest.lung(division.side), seen))
         return min(division.fissure_support(*views).values()) > _LEAST_SUPPORT
 
@@ -50,6 +53,9 @@ def _divisions(chest: Chest, lobe_network: Network, seen: Tensor) -> list[Divisi
     divisions = []
     for side in Side:
         lung = chest.lung(side)
+        if given := chest.lobes is not None and given_division(chest.lobes, chest.grid, side):
+            divisions.append(given)
+            continue
         division = divide(lobe_network, chest.hu, lung, seen * lung, chest.grid, side)
         divisions.append(division.without_islands(regrid(lung, chest.grid, division.grid)))
     return divisions

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lobenode.pipeline.anatomy import Side
+from lobenode.pipeline.anatomy import Lobe, Side
 from lobenode.pipeline.division import log_odds
 from lobenode.pipeline.inputs import LOBE_GRID, lobe_input
 from lobenode.pipeline.resampling import blur, resize, sample
@@ -23,6 +23,7 @@ from lobenode.pipeline.training.fields import (
 )
 
 _HALF_GRID = tuple(size // 2 for size in LOBE_GRID)
+_FAR_VOXELS = 8.0
 _HILUM = (5.0, 2.0, 16.0)
 
 
@@ -36,13 +37,16 @@ class LungShape:
 
 def lobe_sample(shapes: Sequence[LungShape]) -> tuple[Tensor, Tensor]:
     shape = choice(shapes)
-    displaced = chance(0.3)
+    removed = chance(0.05)
+    displaced = removed or chance(0.35)
     lung, oblique, horizontal = _pose(shape.fields.float(), displaced=displaced)
     shift = choice([0.3, 0.3, 0.5, 1, 1.5, 3])
     oblique = oblique + shift * noise(LOBE_GRID, 50) + 0.3 * noise(LOBE_GRID, 12)
     horizontal = horizontal + shift * noise(LOBE_GRID, 40) + 0.3 * noise(LOBE_GRID, 12)
     if chance(0.2):  # a middle lobe that has shrunk to a slab
         horizontal = horizontal.lerp(oblique, uniform(0.3, 0.7))
+    if removed:
+        oblique, horizontal = _without_a_lobe(oblique, horizontal, shape.side)
 
     upper = torch.sigmoid(-3 * oblique)
     above = upper * (shape.side is Side.RIGHT)
@@ -99,6 +103,18 @@ def _displaced(at: Tensor, lung: Tensor, middle: Tensor) -> Tensor:
         reach = torch.lerp(inner, torch.ones(()), uniform(0, 1))
         at = at + shift[:, None, None, None] * reach
     return at
+
+
+def _without_a_lobe(oblique: Tensor, horizontal: Tensor, side: Side) -> tuple[Tensor, Tensor]:
+    """After a lobectomy the other lobes fill the chest, and one fissure is gone."""
+    far, lobe = torch.full_like(oblique, _FAR_VOXELS), choice(side.lobes)
+    if side is Side.LEFT:
+        return far if lobe is Lobe.LUL else -far, horizontal
+    if lobe is Lobe.RLL:
+        return -far, horizontal - uniform(0, 8)
+    if lobe is Lobe.RUL:
+        return oblique + uniform(8, 18), far
+    return oblique + uniform(0, 6), -far
 
 
 def _airless(oblique: Tensor, horizontal: Tensor, side: Side) -> Tensor:

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from lobenode.pipeline.unet import UNet, fastest_dtype
+from lobenode.pipeline.unet import channels_last, fastest_dtype
 
 _CHECKPOINT_STEPS = 100
 
@@ -26,10 +26,11 @@ class Lesson:
     steps: int
     batch: int
     learning_rate: float = 4e-3
+    prepare: Callable[[int], None] = lambda step: None
 
 
 def fit(
-    network: UNet,
+    network: nn.Module,
     lesson: Lesson,
     *,
     checkpoint: Path,
@@ -37,11 +38,11 @@ def fit(
     deadline: float,
     on_step: Callable[[int, float], None],
 ) -> None:
-    network.to(device, memory_format=torch.channels_last_3d).train()  # type: ignore[call-overload]
-    # Muon takes matrices only. These views share their storage with the 3×3×3 kernels.
-    kernels = [p for p in network.parameters() if p.shape[2:] == (3, 3, 3)]
+    channels_last(network).to(device).train()
+    # Muon takes matrices only. These views share their storage with the kernels that are 3 wide.
+    kernels = [p for p in network.parameters() if set(p.shape[2:]) == {3}]
     matrices = [nn.Parameter(_as_matrix(kernel.data)) for kernel in kernels]
-    others = [p for p in network.parameters() if p.shape[2:] != (3, 3, 3)]
+    others = [p for p in network.parameters() if set(p.shape[2:]) != {3}]
     optimisers = [
         torch.optim.Muon(matrices, weight_decay=0.05, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(others, weight_decay=0.0),
@@ -56,8 +57,9 @@ def fit(
 
     dtype = fastest_dtype(device)
     for step in range(done + 1, lesson.steps + 1):
-        torch.manual_seed(zlib.crc32(f"{lesson.name} {step}".encode()))
         with device:
+            lesson.prepare(step)
+            torch.manual_seed(zlib.crc32(f"{lesson.name} {step}".encode()))
             samples = [lesson.sample() for _ in range(lesson.batch)]
         inputs, targets = (torch.stack(part) for part in zip(*samples, strict=True))
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
@@ -86,4 +88,4 @@ def fit(
 
 
 def _as_matrix(kernel: Tensor) -> Tensor:
-    return kernel.permute(0, 2, 3, 4, 1).view(len(kernel), -1)
+    return kernel.movedim(1, -1).view(len(kernel), -1)

@@ -34,7 +34,8 @@ class Corpus(Protocol):
     @property
     def reshapings(self) -> Mapping[str, Sequence[Reshaping]]: ...
     @property
-    def mean_lobes(self) -> Tensor: ...
+    def mean_lobes(self) -> Tensor | None:
+        """None in a site's own cases, which are too few to make a prior of."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,13 +43,20 @@ class PackedCorpus:
     chests: Sequence[Chest]
     shapes: Sequence[LungShape]
     reshapings: Mapping[str, Sequence[Reshaping]]
-    mean_lobes: Tensor
+    mean_lobes: Tensor | None
 
 
 def pack(corpus: Corpus, path: Path) -> None:
     content = {
         "chests": [
-            (c.name, _coded(c.hu.clamp(-1024, 1024), _HU_STEP), c.labels, c.slice_mm, c.whole)
+            (
+                c.name,
+                _coded(c.hu.clamp(-1024, 1024), _HU_STEP),
+                c.labels,
+                c.lobes,
+                c.slice_mm,
+                c.whole,
+            )
             for c in corpus.chests
         ],
         "shapes": [
@@ -77,9 +85,14 @@ def unpack(path: Path) -> PackedCorpus:
     return PackedCorpus(
         chests=[
             Chest(
-                name=name, hu=_decoded(hu).round().short(), labels=labels, slice_mm=mm, whole=whole
+                name=name,
+                hu=_decoded(hu).round().short(),
+                labels=labels,
+                lobes=lobes,
+                slice_mm=mm,
+                whole=whole,
             )
-            for name, hu, labels, mm, whole in content["chests"]
+            for name, hu, labels, lobes, mm, whole in content["chests"]
         ],
         shapes=[
             LungShape(side=Side(side), fields=_stacked(fields).half())

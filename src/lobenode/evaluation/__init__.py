@@ -1,0 +1,1 @@
+"""Scores outlines against references. Only `lobenode evaluate` imports this."""

@@ -1,0 +1,1 @@
+"""A site's labelled cases, for `evaluate` and `train`."""

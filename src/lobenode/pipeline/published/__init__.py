@@ -1,0 +1,1 @@
+"""Other people's models, called through their own packages."""
