@@ -1,6 +1,6 @@
 """Times lobenode beside lungmask's two networks, in one run.
 
-    python -m benchmarks.speed [--slices 60 300] [--peer-slices 40]
+    python -m benchmarks.speed [--slices 60 300 3000] [--peer-slices 20]
 
 The study is LUNG1-001's 512 × 512 chest resampled to that many slices, or without the real data
 the generated one. lungmask has random weights, which cost the same. Only its two forward passes
@@ -9,25 +9,19 @@ post-processing and so favours it.
 """
 
 import argparse
-import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-import SimpleITK as sitk
 import torch
 from lungmask.resunet import UNet
 
-from benchmarks.accuracy import DATA, read_study, unpack_study
-from lobenode.dicom_io.ct_series import write_ct_series
-from lobenode.node.analysis import analyse_study
-from lobenode.node.request import Request
+from benchmarks.studies import median_seconds, show, source_study, write_study
 from lobenode.pipeline.engine import load_engine
-from lobenode.pipeline.phantom import generated_chest
+from tests.peers import LOBENODE, Node, send
 
 # A child's peak memory starts from its parent's, so the command is run from a small process.
 _PEAK_MEMORY = """
@@ -53,64 +47,58 @@ def lungmask_seconds_per_slice(slices):
     return seconds / slices
 
 
-def resampled(ct, slices):
-    size = (512, 512, slices)
-    spacing = np.multiply(ct.GetSpacing(), ct.GetSize()) / size
-    return sitk.Resample(
-        ct,
-        size,
-        outputOrigin=ct.GetOrigin(),
-        outputSpacing=spacing.round(4).tolist(),
-        outputDirection=ct.GetDirection(),
-        useNearestNeighborExtrapolator=True,
-    )
-
-
-def median_seconds(work, repeats=3):
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return statistics.median(times)
-
-
-def measure(ct, folder, peer_seconds):
-    paths = write_ct_series(ct, folder / "study")
-    command = [sys.executable, "-m", "lobenode", "analyze", folder / "study"]
-    command += ["--out", folder / "out", "--device", "cpu"]
-    peaks = []
+def measure(ct, paths, folder, peer_seconds):
+    repeats, peaks = 3 if len(paths) <= 300 else 1, []
+    command = [*LOBENODE, "analyze", folder / "study", "--out", folder / "out", "--device", "cpu"]
     engine = load_engine("lobeprior", "cpu")
-    request = Request(engine=lambda: engine)
-    rows = {
-        "`lobenode analyze`, cold process": lambda: peaks.append(
-            int(subprocess.check_output([sys.executable, "-c", _PEAK_MEMORY, *command]))
-        ),
-        "Files to all results, warm": lambda: analyse_study(paths, request),
-        "Segmentation alone, warm": lambda: engine.segment(ct),
+    engine.segment(ct)
+
+    def cold():
+        peaks.append(int(subprocess.check_output([sys.executable, "-c", _PEAK_MEMORY, *command])))
+
+    print(f"{len(paths)} slices")
+    peer = ("lungmask", peer_seconds)
+    show("Segmentation, warm", median_seconds(lambda: engine.segment(ct), repeats), *peer)
+    with Node(folder, {}, pipeline={"device": "cpu"}) as node:
+        send(node.port, paths)
+        jobs = node.settled_jobs(1)
+        for _ in range(repeats - 1):
+            node.command("retry", jobs[0].id)
+            jobs = node.settled_jobs(len(jobs) + 1)
+        middle = sorted((job.seconds for job in jobs), key=lambda s: sum(s.values()))[repeats // 2]
+        show("Complete study, in the warm node", sum(middle.values()), *peer)
+        print("    " + ", ".join(f"{stage} {seconds}" for stage, seconds in middle.items()))
+    show("`lobenode analyze`, cold", median_seconds(cold, repeats), *peer)
+    print(f"    with a peak of {max(peaks) / 1e9:.2f} GB")
+    donor = ["--donor-sex=M", "--donor-age=40", "--donor-height=180"]
+    light = {
+        "--help": [],
+        "status": ["--config", node.config],
+        "series": [folder / "study"],
+        "match": [
+            *donor,
+            "--recipient",
+            folder / "out",
+            "--recipient-age=50",
+            "--recipient-height=170",
+        ],
     }
-    print(f"\n{len(paths)} slices; lungmask's networks take {peer_seconds:.0f} s")
-    for name, work in rows.items():
-        seconds = median_seconds(work)
-        print(f"  {name:34} {seconds:6.2f} s {peer_seconds / seconds:6.0f}×")
-    print(f"  Peak memory of `lobenode analyze`  {max(peaks) / 1e9:6.2f} GB")
+    for name, options in light.items():
+        run = partial(subprocess.run, [*LOBENODE, name, *options], capture_output=True, check=True)
+        show(f"`lobenode {name}`", median_seconds(run))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--slices", type=int, nargs="+", default=[60, 300])
-    parser.add_argument("--peer-slices", type=int, default=40)
+    parser.add_argument("--slices", type=int, nargs="+", default=[60, 300, 3000])
+    parser.add_argument("--peer-slices", type=int, default=20)
     arguments = parser.parse_args()
-    real = (DATA / "manifest.json").exists()
-    cpu = torch.cpu.get_capabilities().get("cpu_name")
-    print(f"{cpu}, {os.cpu_count()} cores, torch {torch.__version__}")
-    print(f"The study is {'LUNG1-001' if real else 'the generated chest'}.")
-    with tempfile.TemporaryDirectory() as folder:
-        ct = read_study(unpack_study("LUNG1-001", Path(folder))) if real else generated_chest()[0]
+    source = source_study()
     per_slice = lungmask_seconds_per_slice(arguments.peer_slices)
     for slices in arguments.slices:
         with tempfile.TemporaryDirectory() as folder:
-            measure(resampled(ct, slices), Path(folder), per_slice * slices)
+            ct, paths = write_study(source, slices, Path(folder, "study"))
+            measure(ct, paths, Path(folder), per_slice * slices)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Weights of the published networks' shapes, made here, since the real ones cannot be had in tests.
 
-They are random but for one path, by which each voxel gets the label whose density is nearest its own.
+They are random but for one path, by which a voxel gets the label of the nearest density.
 """
 
 import json

@@ -11,10 +11,14 @@ import urllib.request
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import httpx2 as httpx
+
 from tests import needs
-from tests.peers import HOST, answers, free_port, wait_for
+from tests.peers import HOST, LOBENODE, answers, free_port, wait_for
 
 opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+PASSWORD = "correct horse battery"
 
 
 def fetch(url, body=None, headers=()):
@@ -144,3 +148,16 @@ def make_certificates(folder):
             command += ["-CA", "ca.pem", "-CAkey", "ca.key"]
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
     return folder
+
+
+def add_user(node, name, role):
+    command = [*LOBENODE, "user", "add", name, "--role", role, "--config", node.config]
+    subprocess.run(command, input=f"{PASSWORD}\n", text=True, check=True, capture_output=True)
+
+
+def console_client(node, name=None):
+    http = httpx.Client(base_url=f"http://{HOST}:{node.http_port}", trust_env=False, timeout=120)
+    if name:
+        token = http.post("/api/login", json={"name": name, "password": PASSWORD}).json()["token"]
+        http.headers["Authorization"] = f"Bearer {token}"
+    return http

@@ -22,10 +22,11 @@ from lobenode.node.console import access, server
 from lobenode.reports.coding import COLOURS
 from tests import needs, servers
 from tests.peers import HOST, LOBENODE, Node, archive, free_port, send, wait_for
+from tests.servers import PASSWORD, add_user
+from tests.servers import console_client as client
 
 pytestmark = pytest.mark.xdist_group("console")
 
-PASSWORD = "correct horse battery"
 MARKUP = '<img src=x onerror="document.title=1">'
 PATIENT = {
     "SpecificCharacterSet": "ISO_IR 192",
@@ -38,19 +39,6 @@ PATIENT = {
     "StudyInstanceUID": "1.2.3.42",
 }
 ADMINISTRATORS = ("/status", "/run", "/resend")
-
-
-def add_user(node, name, role):
-    command = [*LOBENODE, "user", "add", name, "--role", role, "--config", node.config]
-    subprocess.run(command, input=f"{PASSWORD}\n", text=True, check=True, capture_output=True)
-
-
-def client(node, name=None):
-    http = httpx.Client(base_url=f"http://{HOST}:{node.http_port}", trust_env=False, timeout=120)
-    if name:
-        token = http.post("/api/login", json={"name": name, "password": PASSWORD}).json()["token"]
-        http.headers["Authorization"] = f"Bearer {token}"
-    return http
 
 
 def settled(http, number, jobs=1):
@@ -140,7 +128,7 @@ def test_a_coordinator_finds_a_study_lists_the_patient_and_ranks_a_donor(node):
         expect(page.get_by_role("alert")).to_contain_text("'16' is implausible")
         page.get_by_label("Height").fill("1,68")
         page.get_by_role("button", name="Save").click()
-        rows = "ID;Birth date;Sex;Height;ABO;Active\nB;1980-01-02;M;181;A pos;yes\nC;1.2.1975;M;180;;no"
+        rows = "ID;Born;Sex;Height;ABO;Active\nB;1980-01-02;M;181;A pos;yes\nC;1.2.1975;M;180;;no"
         listed = {"name": "list.csv", "mimeType": "text/csv", "buffer": rows.encode()}
         page.locator("[type=file]").set_input_files(listed)
         page.get_by_role("button", name="Preview").click()
@@ -278,7 +266,11 @@ def test_an_upload_goes_to_no_pacs_until_the_pacs_routes_it(site, tmp_path, smal
     assert (donor["sex"], donor["age_years"], donor["id"]) == ("male", 40, "GENERATED")
     send(node.port, paths)
     wait_for(lambda: len(received) == count + 4)
+    assert " v1 " in received[-1].SeriesDescription
 
+    more = write_ct_series(small_chest, tmp_path / "more", StudyInstanceUID=study["uid"])
+    with open(shutil.make_archive(tmp_path / "more", "zip", more[0].parent), "rb") as file:
+        assert "go to the PACS" in http.post("/api/studies/upload", files={"file": file}).text
     with zipfile.ZipFile(notes := io.BytesIO(), "w") as packed:
         packed.writestr("../notes.txt", "no images")
     for content, cause in ((notes.getvalue(), "None of the files"), (b"junk", "zip is damaged")):

@@ -1,5 +1,7 @@
 import csv
+from contextlib import nullcontext
 
+import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -12,10 +14,12 @@ from lobenode.dicom_io.headers import read_series
 from lobenode.dicom_io.refusal import DeclinedError
 from lobenode.dicom_io.rtstruct import filled
 from lobenode.dicom_io.selection import Patterns
+from lobenode.node.cases.evaluating import Evaluation, Method
 from lobenode.node.cases.listing import Case, list_cases
 from lobenode.node.cases.outlines import read_outline, read_reference
 from lobenode.node.cases.scans import CaseScan, read_scan
 from lobenode.node.config_section import ConfigError
+from lobenode.node.volume_files import read_volume_file
 from lobenode.pipeline.anatomy import TOTALSEGMENTATOR_LOBES
 from lobenode.pipeline.outline import Detail
 from tests import needs
@@ -111,6 +115,10 @@ def test_a_contour_holds_the_pixels_that_matplotlib_finds_in_it(seed):
         ([255] * 5, Detail.LUNGS),
         ([4, 5, 1, 2, 3], "do not lie where"),
         ([2, 1, 5, 4, 3], "do not lie where"),
+        ([1, 2, 3, 5, 4], "do not lie where"),
+        ([1, 1, 1, 2, 1], "covers both lungs"),
+        ([10, 11, 20, 21, 22], "not known"),
+        ([13, 14, 15, 16, 17], "not known"),
         ([7, 8, 4, 5, 6], "not known"),
     ],
 )
@@ -159,3 +167,31 @@ def test_an_unclear_table_is_refused_with_the_cause(tmp_path, table, cause):
     (tmp_path / "cases.csv").write_text(table)
     with pytest.raises(ConfigError, match=cause):
         list_cases(tmp_path)
+
+
+def test_a_lung_that_a_mask_misses_counts_and_one_that_the_reference_omits_does_not(tmp_path, tiny):
+    ct, lobes = tiny
+    for name, reference, mask in (
+        ("missed", lobes, lobes > 2),
+        ("omitted", lobes * (lobes > 2), lobes),
+    ):
+        (tmp_path / name).mkdir()
+        for path, image in ((f"{name}/ct", ct), (f"{name}/lobes", reference), (name, mask)):
+            sitk.WriteImage(image, tmp_path / f"{path}.nii")
+    method = Method(
+        description="", outline=lambda case, scan: read_outline(tmp_path / f"{case.name}.nii", scan)
+    )
+    evaluation = Evaluation(cases=list_cases(tmp_path), methods={"tool": method})
+    for case in evaluation.cases:
+        evaluation.add(case, Patterns())
+    assert [item.values.get("grade") for item in evaluation.scores] == [None, 1, 3]
+    assert [case for case, _, _ in evaluation.problems] == ["omitted"]
+
+
+@pytest.mark.parametrize(("skew", "read"), [(5e-4, True), (0.3, False)])
+def test_axes_that_rounding_has_skewed_are_read_and_a_shear_is_refused(tmp_path, skew, read):
+    affine = np.diag([1.5, 1.5, 1.5, 1])
+    affine[1, 2] = skew
+    nibabel.save(nibabel.Nifti1Image(np.zeros((40,) * 3, np.int16), affine), tmp_path / "a.nii")
+    with nullcontext() if read else pytest.raises(DeclinedError, match="sheared"):
+        assert read_volume_file(tmp_path / "a.nii").GetSpacing() == pytest.approx((1.5,) * 3)

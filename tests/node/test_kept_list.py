@@ -11,7 +11,6 @@ from lobenode.node.database import Study
 from lobenode.node.kept_list import Entry
 from lobenode.node.waiting_list import read_waiting_list
 from lobenode.reports.matching import BloodGroup
-from tests.node.test_issuing import desk  # noqa: F401
 from tests.reports.test_change import PATIENT, report
 
 LISTED = {key: PATIENT[key] for key in ("id", "birth_date", "sex")} | {"height_cm": 170}
@@ -23,7 +22,7 @@ def previewed(session, tmp_path, text):
     return list_import.preview(session, people)
 
 
-def test_an_import_changes_what_the_file_states_and_nothing_else(desk, tmp_path):  # noqa: F811
+def test_an_import_changes_what_the_file_states_and_nothing_else(desk, tmp_path):
     rows = ["ID,Age,Sex,Height", "a,50,F,171", "new,40,M,180", "bad,40,M,18", ",40,M,180"]
     with desk.sessions.begin() as session:
         for name in "ab":
@@ -36,7 +35,7 @@ def test_an_import_changes_what_the_file_states_and_nothing_else(desk, tmp_path)
             kept_list.save(session, Entry.model_validate(given), None, "test")
         before = kept_list.entries(session)
         changes = previewed(session, tmp_path, "\n".join([*rows, "two,40,M,180", "two,41,M,180"]))
-        assert [c.kind for c in changes] == [*["unreadable"] * 4, "new", "changed", "absent"]
+        assert [c.kind for c in changes] == [*["unreadable"] * 4, "changed", "new", "absent"]
         assert kept_list.entries(session) == before
         list_import.apply(session, changes, "test", deactivate=True)
         a, b, new = kept_list.entries(session).values()
@@ -46,6 +45,7 @@ def test_an_import_changes_what_the_file_states_and_nothing_else(desk, tmp_path)
             list_import.apply(session, changes, "test", deactivate=False)
         again = previewed(session, tmp_path, "\n".join(rows[:3]))
         assert [change.kind for change in again] == ["unchanged"] * 2
+        assert "stay inactive" in again[0].remarks[0]
 
 
 @pytest.mark.parametrize(
@@ -53,15 +53,16 @@ def test_an_import_changes_what_the_file_states_and_nothing_else(desk, tmp_path)
     [
         ({}, {}, 2022, None),
         ({"birth_date": "1961-01-01"}, {}, None, "another birth date"),
+        ({"birth_date": None, "age_years": 20}, {}, None, "another birth date"),
         ({"operation_date": "2024-06-01"}, {}, None, "before the operation"),
         ({"operation_date": "2022-06-01"}, {}, 2023, None),
-        ({}, {"stalled": "held"}, None, None),
-        ({}, {"withheld": True}, None, None),
+        ({}, {"stalled": "held"}, None, "held or failed"),
+        ({}, {"uploaded": True}, None, None),
     ],
 )
 def test_an_entry_links_to_the_latest_sound_scan_that_is_surely_theirs(
     desk, entry, study, year, warning
-):  # noqa: F811
+):
     for scanned, verdict in ((2022, "pass"), (2020, "pass"), (2023, "fail")):
         desk.issue(str(scanned), str(scanned), report=report(scanned, verdict=verdict))
     with desk.sessions.begin() as session:

@@ -172,6 +172,10 @@ def _job(session: Session, job_id: int) -> Job:
 
 
 def _resend(session: Session, job: Job, config: Config, actor: str) -> str:
+    if job.study.withheld:  # analysed again, so that each destination gets its own outputs
+        queued = run_again(session, job.study, actor)
+        job.study.release(session)
+        return queued
     latest = sa.select(sa.func.max(Job.version)).filter_by(study_id=job.study_id)
     if not job.results or job.version != session.scalar(latest):
         raise ConfigError(f"Job {job.id} has no results, or they have been replaced.")

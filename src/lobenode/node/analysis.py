@@ -12,7 +12,6 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from lobenode import __version__
-from lobenode.dicom_io.attributes import years_between
 from lobenode.dicom_io.derived import MANUFACTURER
 from lobenode.dicom_io.headers import Series, read_series, text
 from lobenode.dicom_io.reference import EncodedObject, Reference
@@ -27,7 +26,7 @@ from lobenode.node.output_style import OutputStyle
 from lobenode.node.request import Context, IncompleteError, Request
 from lobenode.reports.change import with_change
 from lobenode.reports.expiration import Breath, doubts_of_expiration, with_expiration
-from lobenode.reports.matching import Person
+from lobenode.reports.linking import contradicts
 from lobenode.reports.pdf import Document, report_document
 from lobenode.reports.pictures import overlays
 from lobenode.reports.quality import note
@@ -45,8 +44,6 @@ from lobenode.reports.severity import with_severity
 from lobenode.reports.sizing import with_size_figures
 from lobenode.reports.slices import lung_block
 from lobenode.reports.sources import patient_of, study_of
-
-_STALE_AGE_YEARS = 4
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -183,26 +180,16 @@ def _known_patient(
     """With what the user and the waiting list add, and why the list could not be used."""
     operations, findings = list(context.operations), []
     if listed := context.listed.get(stated.id or ""):
-        sexes = {stated.sex, listed.sex} - {None}
-        if listed.problem or len(sexes) > 1 or _born_apart(stated, listed):
+        if listed.problem or contradicts(listed, stated):
             cause = "cannot be read" if listed.problem else "has another sex or age than this scan"
             findings.append(note("waiting_list_unused", f"This ID's waiting list entry {cause}."))
             operations.append(datetime.date.max)
         else:
             operations += listed.operation_dates
-            known = {"sex": next(iter(sexes), None), "height_cm": listed.height_cm}
+            known = {"sex": stated.sex or listed.sex, "height_cm": listed.height_cm}
             stated = stated.model_copy(update=known)
     given = context.patient.model_dump(exclude_none=True)
     return stated.model_copy(update=given), operations, findings
-
-
-def _born_apart(stated: Patient, listed: Person) -> bool:
-    if not stated.birth_date:
-        return False
-    if listed.birth_date:
-        return listed.birth_date != stated.birth_date
-    age_years = years_between(stated.birth_date, datetime.date.today())
-    return abs(age_years - (listed.age_years or age_years)) > _STALE_AGE_YEARS
 
 
 def _breath(examination: Examination) -> Breath:

@@ -96,16 +96,20 @@ class Study(Base):
     """Of its standing result."""
     urgent: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     """Uploaded or pulled in the console: it goes before every route's priority."""
+    uploaded: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    """And not routed since. An outside patient's ID may be somebody else's here."""
     withheld: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     """An upload whose results go to no destination."""
     series_uid: Mapped[str | None]
     """That an administrator chose."""
 
     def release(self, session: Session) -> None:
-        """Its next result is sent, even if it is the same as one that was withheld."""
+        """Its next outcome is sent as the first: what was withheld was never issued."""
         if self.withheld:
             self.withheld, self.needs_job = False, True
-            session.execute(sa.update(Job).filter_by(study_id=self.id).values(fingerprint=None))
+            forgotten = dict.fromkeys(("version", "fingerprint", "report", "patient_key", "views"))
+            session.execute(sa.update(Job).filter_by(study_id=self.id).values(forgotten))
+            self.verdict = None
 
 
 class Instance(Base):

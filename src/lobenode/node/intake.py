@@ -165,6 +165,7 @@ def _record(session: Session, arrival: _Arrival, path: str) -> None:
     for column, value in arrival.labels.items():
         setattr(study, column, value)
     if arrival.routed:
+        study.uploaded = False
         study.release(session)
     if arrival.image_digest:
         study.patient_key = arrival.patient_key or study.patient_key

@@ -109,7 +109,7 @@ class Jobs:
             sa.select(Job.report).join(Study).where(Job.patient_key == (study.patient_key or ""))
         )
         earlier = earlier.where(Study.id != study.id, Study.patient_key == Job.patient_key)
-        earlier = earlier.where(Study.stalled.is_distinct_from(JobState.HELD))
+        earlier = earlier.where(Study.stalled.is_distinct_from(JobState.HELD), ~Study.withheld)
         reports = session.scalars(earlier.order_by(Job.id.desc()).limit(_MOST_BASELINES))
         version, replaces = issuing.next_version(session, study)
         patience = timedelta(seconds=self._config.scheduler.patience)
@@ -131,9 +131,8 @@ class Jobs:
         )
 
     def _listed(self, session: Session, study: Study) -> dict[str, Person]:
-        """An outside donor's ID may be one that is somebody else's here."""
         entry = session.scalar(sa.select(Listing.entry).filter_by(patient_id=study.patient_id))
-        if entry is None or study.withheld or self._config.matching.waiting_list:
+        if entry is None or study.uploaded or self._config.matching.waiting_list:
             return {}
         person = Entry.model_validate(entry).person()
         return {person.id: person}

@@ -14,6 +14,7 @@ from lobenode.dicom_io.attributes import years_between
 from lobenode.node import typed_values
 from lobenode.node.config_section import ConfigError
 from lobenode.node.database import ACTIVE, Action, Event, Job, Listing, Study
+from lobenode.reports.linking import contradicts
 from lobenode.reports.matching import BloodGroup, Operation, Person
 from lobenode.reports.predicted_tlc import Sex
 from lobenode.reports.report import Report, Verdict
@@ -21,6 +22,7 @@ from lobenode.reports.report import Report, Verdict
 MAX_ENTRIES = 10_000
 
 _OLDEST_YEARS = 120
+_FIRST_BIRTH_DATE = datetime.date(1900, 1, 1)
 
 
 def typed(parse: Callable[[str], object]) -> BeforeValidator:
@@ -69,9 +71,12 @@ class Entry(BaseModel):
 
     @model_validator(mode="after")
     def _can_be_sized(self) -> Self:
-        if not (self.sex and self.height_cm and (self.birth_date or self.age_date)):
+        if not (self.sex and self.height_cm and (self.birth_date or self.age_years is not None)):
             raise ValueError("Give the birth date, the sex and the height.")
-        if not 0 <= self.age_on(datetime.date.today()) <= _OLDEST_YEARS:
+        born = self.birth_date or _FIRST_BIRTH_DATE
+        if not _FIRST_BIRTH_DATE <= born <= datetime.date.today() or not (
+            0 <= (self.age_years or 0) <= _OLDEST_YEARS
+        ):
             raise ValueError("The birth date or the age is implausible.")
         return self
 
@@ -120,29 +125,32 @@ def with_scans(session: Session, people: Sequence[Person]) -> list[Person]:
     busy = sa.exists().where(other.study_id == Study.id, other.state.in_(ACTIVE))
     standing = sa.select(sa.func.max(other.id))
     standing = standing.where(other.study_id == Study.id, other.report.is_not(None))
+    unsettled = Study.needs_job | Study.stalled.is_not(None) | busy
     found = (
-        sa.select(Study.patient_id, Job.report)
-        .join(Job, Job.id == standing.correlate(Study).scalar_subquery())
-        .where(Study.patient_id.in_([person.id for person in people]))
-        .where(~Study.needs_job, Study.stalled.is_(None), ~Study.withheld, ~busy)
+        sa.select(Study.patient_id, unsettled, Job.report)
+        .outerjoin(Job, Job.id == standing.correlate(Study).scalar_subquery())
+        .where(Study.patient_id.in_([person.id for person in people]), ~Study.uploaded)
         .order_by(Study.id.desc())
     )
-    reports = defaultdict(list)
-    for patient_id, stored in session.execute(found):
-        reports[patient_id].append(Report.model_validate(stored))
-    return [_linked(person, reports[person.id]) for person in people]
+    reports, pending = defaultdict(list), set()
+    for patient_id, waiting, stored in session.execute(found):
+        if waiting:
+            pending.add(patient_id)
+        elif stored:
+            reports[patient_id].append(Report.model_validate(stored))
+    return [_linked(person, reports[person.id], person.id in pending) for person in people]
 
 
-def _linked(person: Person, reports: Sequence[Report]) -> Person:
+def _linked(person: Person, reports: Sequence[Report], pending: bool) -> Person:
     def is_theirs(report: Report) -> bool:
-        scanned = report.patient
-        pairs = ((scanned.birth_date, person.birth_date), (scanned.sex, person.sex))
-        return scanned.id == person.id and all(a == b for a, b in pairs if a and b)
+        return report.patient.id == person.id and not contradicts(person, report.patient)
 
     def day(report: Report) -> datetime.date:
         return report.study.date or datetime.date.min
 
     own, warnings = list(filter(is_theirs, reports)), list(person.warnings)
+    if pending:
+        warnings.append("A study with this ID is being analysed, held or failed, and is not used.")
     if len(own) < len(reports):
         warnings.append("A scan with this ID has another birth date or sex, and is not used.")
     done = [date for date in person.operation_dates if date <= datetime.date.today()]

@@ -16,7 +16,7 @@ from lobenode.reports.matching import Person
 from lobenode.reports.report import Verdict
 
 Kind = Literal["unreadable", "new", "changed", "absent", "unchanged"]
-"""In the order in which they are shown."""
+"""In the order in which they are shown, those with a remark first."""
 
 
 class Change(BaseModel):
@@ -46,7 +46,7 @@ def preview(session: Session, people: Sequence[Person]) -> list[Change]:
         change.remarks += person.warnings
         if report := person.report:
             change.scan_date, change.scan_verdict = report.study.date, report.quality.verdict
-    return sorted(changes, key=lambda change: get_args(Kind).index(change.kind))
+    return sorted(changes, key=lambda c: (not c.remarks, get_args(Kind).index(c.kind)))
 
 
 def apply(session: Session, changes: Sequence[Change], actor: str, *, deactivate: bool) -> None:
@@ -79,9 +79,14 @@ def _change(person: Person, before: Entry | None, count: int) -> Change:
     try:
         if problem is None:
             after = Entry.model_validate((dict(before) if before else {}) | given)
+            remarks = list(person.warnings)
+            if not after.active and "active" not in person.stated:
+                remarks.append("They stay inactive, and so are not ranked. Edit their entry.")
+            if "report" in person.stated:
+                remarks.append("The column of scans is not used: scans are linked by the ID.")
             kind: Kind = "new" if before is None else "unchanged" if after == before else "changed"
             return Change(
-                id=person.id, kind=kind, before=before, after=after, remarks=person.warnings
+                id=person.id, kind=kind, before=before, after=after, remarks=tuple(remarks)
             )
     except ValidationError as error:
         problem = problems_of(error.errors())

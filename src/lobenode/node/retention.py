@@ -78,9 +78,9 @@ def delete_files(
 
 
 def _irreplaceable(session: Session, study: Study) -> set[str]:
-    """A person's corrected outline, and the current results if they were sent nowhere."""
+    """A person's corrected outline, and the current results if there was nowhere to send them."""
     done = sa.select(Job).filter_by(study_id=study.id).where(Job.report.is_not(None))
-    if (job := session.scalar(done.order_by(Job.id.desc()).limit(1))) is None:
+    if study.withheld or (job := session.scalar(done.order_by(Job.id.desc()).limit(1))) is None:
         return set()
     correction = (job.report or {}).get("revision", {}).get("correction") or ""
     corrections = sa.select(Instance.path).filter_by(study_id=study.id, sop_instance_uid=correction)

@@ -22,7 +22,10 @@ class Spool:
 
     def remove_leftovers(self) -> None:
         for leftover in self.partial.iterdir():
-            leftover.unlink(missing_ok=True)
+            if leftover.is_dir():
+                shutil.rmtree(leftover)
+            else:
+                leftover.unlink(missing_ok=True)
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.root).free

@@ -34,13 +34,14 @@ def files_below(folder: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def study_files(source: Path) -> Iterator[list[Path]]:
+def study_files(source: Path, *, scratch: Path | None = None) -> Iterator[list[Path]]:
+    """A zip is unpacked below `scratch`, or else the system's temporary folder."""
     if source.is_dir():
         paths = list(islice(files_below(source), MAX_FILES + 1))
         _require_count(len(paths), "folder")
         yield sorted(paths)
     elif source.suffix.lower() == ".zip":
-        with tempfile.TemporaryDirectory(prefix="lobenode-") as folder:
+        with tempfile.TemporaryDirectory(prefix="lobenode-", dir=scratch) as folder:
             yield _unpack(source, Path(folder))
     else:
         yield [source]

@@ -65,7 +65,9 @@ def list_studies(session: Session, words: str, shown: Shown, page: int) -> Study
             Study.search.contains(word, autoescape=True)
             for word in search_words(words)[:_MOST_WORDS]
         ]
-        which = which.where(sa.and_(sa.true(), *found) | (Study.uid == words.replace("\0", "").strip()))
+        which = which.where(
+            sa.and_(sa.true(), *found) | (Study.uid == words.replace("\0", "").strip())
+        )
     if shown == "attention":
         which = which.where(Study.stalled.is_not(None))
     elif shown == "urgent":

@@ -1,6 +1,7 @@
 """Reads a NIfTI or NRRD volume."""
 
 import gzip
+import os
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,13 @@ from lobenode.dicom_io.refusal import MAX_OBLIQUITY_DEGREES, DeclinedError, requ
 from lobenode.dicom_io.stack import image_axes, require_upright
 
 _MOST_LOST = 0.02
+_MOST_SKEW = 0.005
 
 
 def read_volume_file(path: Path) -> sitk.Image:
+    # Rounding leaves many files' axes a hair off perpendicular. The skew is checked below.
+    os.environ["ITK_NIFTI_SFORM_PERMISSIVE"] = "1"
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     try:
@@ -58,6 +63,11 @@ def _require_placed_volume(reader: sitk.ImageFileReader) -> None:
             "The file does not state its orientation, so left cannot be told from right. "
             "Convert it from DICOM again, or give the DICOM files."
         )
+    if header.get("sform_code", "0") != "0":
+        axes = np.array([header[f"srow_{row}"].split()[:3] for row in "xyz"], float)
+        axes /= np.linalg.norm(axes, axis=0)
+        if np.abs(axes.T @ axes - np.eye(3)).max() > _MOST_SKEW:
+            raise DeclinedError("The volume is sheared, as by a gantry tilt. Give the DICOM files.")
     require_upright(reader.GetDirection(), MAX_OBLIQUITY_DEGREES)
     order = image_axes(reader.GetDirection())
     require_usable_grid(

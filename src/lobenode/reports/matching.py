@@ -233,6 +233,10 @@ def _candidate(donor: Person, donor_l: float, recipient: Person, criteria: Crite
     chests, warnings = set(), list(sizing.warnings)
     for side in Side:
         if (cavity_ml := _ct_ml(recipient, [Region.cavity(side)])) is None:
+            if _ct_ml(recipient, [Region.of(side)]):
+                warnings.append(
+                    f"The CT gives no {side} cavity, so that chest's size is unchecked."
+                )
             continue
         part = cavity_ml / (1000 * recipient_l * _share(side.lobes))
         if not criteria.small_chest_below <= part <= criteria.large_chest_above:

@@ -131,6 +131,11 @@ def assess(seen: Observations, series: SourceSeries) -> tuple[dict[str, Figures]
     if series.sharp_kernel:
         withheld = dict.fromkeys(_NOISE_SENSITIVE)
         regions = {name: figures.including(**withheld) for name, figures in regions.items()}
+    if any(half.pleural_space_ml is None for half in seen.sides.values()):
+        message = (
+            "This engine does not tell the pleural cavity from the lung, so no cavity is given."
+        )
+        findings.append(note("no_cavity", message))
     findings += _share_findings(regions)
     findings += _protocol_findings(series)
     if any(getattr(figures, key) is not None for figures in regions.values() for key in _FISSURES):

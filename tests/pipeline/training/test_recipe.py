@@ -93,6 +93,10 @@ def test_a_site_fine_tunes_on_its_labels_or_on_a_teachers(tmp_path, chest, study
     found, true = map(sitk.GetArrayFromImage, (tuned.segment(chest[0]).lobes, chest[1]))
     assert min(dice(found == lobe, true == lobe) for lobe in Lobe) > 0.85
 
+    assert not [path for path in out.iterdir() if path.is_dir()], "patients' scans were left"
+    scored = ("--split=train", f"--engine=lobeprior={out}", "--out", tmp_path / "scores")
+    assert "trained on this scan" in lobenode("evaluate", tmp_path / "labelled", *scored).stderr
+
     (tmp_path / "scans").mkdir()
     (tmp_path / "scans/one").symlink_to(study())
     options = ["--data", tmp_path / "scans", "--out", tmp_path / "taught", "--length=0.002"]

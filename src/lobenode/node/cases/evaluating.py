@@ -15,8 +15,15 @@ from lobenode.evaluation.metrics import METRICS
 from lobenode.evaluation.scores import Score, score
 from lobenode.evaluation.tables import Groups, Results, Table
 from lobenode.node.cases.listing import Case, mask_of
-from lobenode.node.cases.outlines import read_outline, read_reference
+from lobenode.node.cases.outlines import (
+    MOST_UNOUTLINED_ML,
+    read_outline,
+    read_reference,
+    unoutlined_ml,
+    with_sides_of,
+)
 from lobenode.node.cases.scans import CaseScan, read_scan
+from lobenode.node.cases.trained_on import scan_hash, trained_on
 from lobenode.node.spreadsheet import write_csv
 from lobenode.pipeline.engine import Engine
 from lobenode.pipeline.outline import Detail, Outline
@@ -33,8 +40,12 @@ class Method:
     outline: Callable[[Case, CaseScan], Outline]
 
     @classmethod
-    def of_engine(cls, engine: Engine, *, cavity: bool) -> "Method":
+    def of_engine(cls, engine: Engine, weights: Path | None, *, cavity: bool) -> "Method":
+        learnt = trained_on(weights)
+
         def outline(case: Case, scan: CaseScan) -> Outline:
+            if learnt and scan_hash(scan.ct) in learnt:
+                raise DeclinedError("These weights were trained on this scan.")
             found = engine.segment(scan.ct)
             if not cavity:
                 return Outline(found.lobes, Detail.LOBES)
@@ -44,7 +55,7 @@ class Method:
                 labels = sitk.Maximum(labels, space * int(side.lobes[0]))
             return Outline(labels, Detail.SIDES)
 
-        with_space = ", with the pleural space" if cavity else ""
+        with_space = ", with the pleural space if it finds that" if cavity else ""
         return cls(description=f"weights {engine.version}{with_space}", outline=outline)
 
     @classmethod
@@ -81,7 +92,14 @@ class Evaluation:
             except (DeclinedError, OSError) as error:
                 self.problems.append((case.name, name, str(error)))
                 continue
+            if found.detail is Detail.LUNGS and true.detail is not Detail.LUNGS:
+                found = with_sides_of(true, found)
             scores = list(score(case.name, name, found, true))
+            lacking = any(not item.values["reference_ml"] for item in scores)
+            if lacking and unoutlined_ml(scan.ct, found.labels, true.labels) > MOST_UNOUTLINED_ML:
+                reason = "Its reference lacks a lung or a lobe that is there and aerated."
+                self.problems.append((case.name, name, reason))
+                continue
             self.scores += scores
             dice, worst = min(item.values.get("dice", 1) for item in scores), self.worst[name]
             if len(worst) < _WORST_CASES or dice < worst[-1].dice:
@@ -143,7 +161,7 @@ def _groups(cases: Sequence[Case], column: str) -> Groups:
     """A cell may hold several values, such as a patient's pathologies."""
     groups = defaultdict(set)
     for case in cases:
-        for value in re.split("[;,|]", case.columns[column].lower()):
+        for value in re.split(r"[;|]|,(?!\d)|(?<!\d),", case.columns[column].lower()):
             if value := " ".join(value.split()):
                 groups[value].add(case.name)
     return dict(sorted(groups.items()))

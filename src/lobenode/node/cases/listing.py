@@ -35,7 +35,9 @@ def list_cases(source: Path, split: str | None = None) -> list[Case]:
         return [_case(source, {"case": name}) for name in names]
     rows = _rows(table)
     if split and "split" in rows[0]:
-        rows = [row for row in rows if row["split"].lower() == split.lower()]
+        splits = sorted({row["split"].lower() for row in rows})
+        if not (rows := [row for row in rows if row["split"].lower() == split.lower()]):
+            raise ConfigError(f"{table} has no split '{split}', only {', '.join(splits[:9])}.")
     return [_case(table.parent, row) for row in rows]
 
 

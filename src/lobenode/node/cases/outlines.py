@@ -15,7 +15,7 @@ from lobenode.dicom_io.regridding import regular_labels
 from lobenode.dicom_io.rtstruct import read_roi, roi_names
 from lobenode.dicom_io.seg_format import SEG_CLASSES
 from lobenode.dicom_io.seg_reading import SegmentCodes, read_seg, segment_codes
-from lobenode.dicom_io.stack import Stack
+from lobenode.dicom_io.stack import Stack, image_axes
 from lobenode.node.cases.listing import Case
 from lobenode.node.cases.scans import CaseScan, dicom_outline, images_of
 from lobenode.node.volume_files import placed_labels, read_volume_file
@@ -25,7 +25,12 @@ from lobenode.reports.coding import lobes_coded, lungs_coded
 
 Meaning = tuple[Detail, int]
 
+MOST_UNOUTLINED_ML = 300
+
 _SIDES_APART_MM = 50
+_WIDEST_LUNG_MM = 140  # of its middle four fifths
+_MANY_ORGANS = 20
+_AERATED_HU = (-980, -600)
 _NUMBERING = "1 left upper, 2 left lower, 3 right upper, 4 right middle and 5 right lower"
 _WORDS = {"l": "left", "lt": "left", "r": "right", "rt": "right", "lungs": "lung"}
 _WORDS |= {"superior": "upper", "inferior": "lower", "total": "", "both": "", "of": "", "lobe": ""}
@@ -45,15 +50,13 @@ def read_reference(case: Case, scan: CaseScan) -> Outline:
     if case.reference is None:
         raise DeclinedError("It has no reference.")
     outline = read_outline(case.reference, scan)
-    if outline.detail is Detail.LOBES:
-        _require_lobes_in_order(outline.labels)
     if case.tumour is None:
         return outline
     if isinstance(case.tumour, Path):
         tumour = placed_labels(read_volume_file(case.tumour) > 0, scan.ct)
     else:
         tumour = _named_roi(case.reference, case.tumour, scan)
-    return Outline(_with_tumour(outline.labels, tumour), outline.detail)
+    return Outline(_with_nearest(outline.labels, tumour), outline.detail)
 
 
 def read_outline(path: Path, scan: CaseScan) -> Outline:
@@ -89,10 +92,12 @@ def _from_folder(folder: Path, ct: sitk.Image) -> Outline:
 
 
 def _from_numbers(given: sitk.Image, ct: sitk.Image) -> Outline:
-    centres = _centres_mm(sitk.Clamp(given, sitk.sitkUInt16))
+    given = sitk.Clamp(given, sitk.sitkUInt16)
+    centres = _centres_mm(given)
     theirs = {number: int(lobe) for lobe, (number, _) in TOTALSEGMENTATOR_LOBES.items()}
     apart = len(centres) == 2 and np.ptp([x for x, _, _ in centres.values()]) > _SIDES_APART_MM
-    if len(centres.keys() & theirs.keys()) > 1:
+    shared = len(centres.keys() & theirs.keys())
+    if shared > 1 and (shared in (len(centres), len(Lobe)) or len(centres) > _MANY_ORGANS):
         detail, numbers = Detail.LOBES, theirs
     elif len(centres) == 1:
         detail, numbers = Detail.LUNGS, dict.fromkeys(centres, 1)
@@ -105,9 +110,23 @@ def _from_numbers(given: sitk.Image, ct: sitk.Image) -> Outline:
         raise DeclinedError(f"The labels' numbers are not known. Make them {_NUMBERING}.")
     renumbered = sitk.ChangeLabel(given, dict.fromkeys(centres, 0) | numbers)
     labels = placed_labels(sitk.Clamp(renumbered, sitk.sitkUInt8), ct)
-    if detail is Detail.LOBES and not theirs.keys() & numbers.keys():
+    if detail is not Detail.LUNGS and len(centres) == 2:
+        _require_no_lesion(labels)
+    if detail is Detail.LOBES:
         _require_lobes_in_order(labels)
     return Outline(labels, detail)
+
+
+def _require_no_lesion(labels: sitk.Image) -> None:
+    """Of two labels, one may be both lungs and the other something in them."""
+    x_mm = labels.GetSpacing()[image_axes(labels.GetDirection())[0]]
+    upright = sitk.DICOMOrient(labels, "LPS")
+    voxels = sitk.GetArrayViewFromImage(upright)
+    for value in _centres_mm(labels):
+        columns = np.count_nonzero(voxels == value, (0, 1))
+        low, high = np.searchsorted(columns.cumsum() / columns.sum(), (0.1, 0.9))
+        if (high - low) * x_mm > _WIDEST_LUNG_MM:
+            raise DeclinedError("One of two labels covers both lungs. Give the lungs alone.")
 
 
 def _centres_mm(labels: sitk.Image) -> dict[int, tuple[float, ...]]:
@@ -122,7 +141,8 @@ def _require_lobes_in_order(labels: sitk.Image) -> None:
     left, right = ([centres[n] for n in side.lobes if n in centres] for side in Side)
     crossed = left and right and min(c[0] for c in left) < max(c[0] for c in right)
     upturned = any(len(lobes) > 1 and lobes[0][2] < lobes[-1][2] for lobes in (left, right))
-    if crossed or upturned:
+    middle, lower = (centres.get(lobe) for lobe in (Lobe.RML, Lobe.RLL))
+    if crossed or upturned or (middle and lower and middle[1] > lower[1]):
         raise DeclinedError(f"The lobes do not lie where their numbers say: {_NUMBERING}.")
 
 
@@ -135,8 +155,9 @@ def _coded(segment: SegmentCodes) -> Meaning | None:
 
 
 def _named(name: str) -> Meaning | None:
-    """Lung_L, Lt lung, RUL, lung_upper_lobe_left and the like; not Lungs-GTV."""
-    words = {_WORDS.get(word, word) for word in re.findall(r"[a-z]+|\d+", name.lower())} - {""}
+    """Lung_L, LeftLung, Lt lung, RUL, lung_upper_lobe_left and the like; not Lungs-GTV."""
+    spelt = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)
+    words = {_WORDS.get(word, word) for word in map(str.lower, spelt)} - {""}
     return _NAMES.get(frozenset(words)) or (
         lobe
         if (lobe := _NAMES.get(frozenset(words - {"lung"}))) and lobe[0] is Detail.LOBES
@@ -183,9 +204,23 @@ def _named_roi(reference: Path, name: str, scan: CaseScan) -> sitk.Image:
     return _regular(read_roi(drawn.header, numbers[0], stack).view(np.uint8), stack)
 
 
-def _with_tumour(lungs: sitk.Image, tumour: sitk.Image) -> sitk.Image:
+def with_sides_of(reference: Outline, lungs: Outline) -> Outline:
+    """Gives each voxel of a mask without sides to the reference's nearer lung."""
+    nearest = _with_nearest(reference.at(Detail.SIDES), lungs.labels)
+    return Outline(sitk.Mask(nearest, lungs.labels), Detail.SIDES)
+
+
+def unoutlined_ml(ct: sitk.Image, found: sitk.Image, outline: sitk.Image) -> float:
+    """Of the aerated lung in `found`, what the outline leaves out."""
+    planes = zip(*map(sitk.GetArrayViewFromImage, (ct, found, outline)), strict=True)
+    left_out = (hu[(theirs > 0) & (own == 0)] for hu, theirs, own in planes)
+    voxels = sum(np.count_nonzero((hu > _AERATED_HU[0]) & (hu < _AERATED_HU[1])) for hu in left_out)
+    return float(voxels * np.prod(ct.GetSpacing()) / 1000)
+
+
+def _with_nearest(lungs: sitk.Image, mask: sitk.Image) -> sitk.Image:
     labels = sitk.GetArrayFromImage(lungs)
-    added = (sitk.GetArrayViewFromImage(tumour) > 0) & (labels == 0)
+    added = (sitk.GetArrayViewFromImage(mask) > 0) & (labels == 0)
     values = list(_centres_mm(lungs))
     if values and added.any():
         spacing_mm = lungs.GetSpacing()[::-1]

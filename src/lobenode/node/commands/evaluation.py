@@ -1,14 +1,14 @@
 """The command that scores engines and masks."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
 from lobenode.node import terminal
-from lobenode.node.commands.options import ConfigFile, Out, engine_name, exit_status, given_config
+from lobenode.node.commands.options import ConfigFile, Out, engine_name, exit_status, node_config
 from lobenode.node.config_section import ConfigError
-from lobenode.pipeline.engine import DeviceName, load_engine
+from lobenode.pipeline.engine import DeviceName, OwnEngineName, load_engine
 
 
 def evaluate(
@@ -42,10 +42,10 @@ def evaluate(
             from lobenode.node.cases.evaluating import PAGE, SCORES, Evaluation, Method
         except ModuleNotFoundError as error:
             raise ConfigError(f"{error}. Install lobenode with its extra [evaluate].") from None
-        config = given_config(config_file)
+        config = node_config(config_file)
         pipeline = config.pipeline.overridden(None, device)
         if not (cases := list_cases(source, split)):
-            raise ConfigError(f"{source} has no cases{f' of the split {split}' if split else ''}.")
+            raise ConfigError(f"{source} has no cases.")
         columns = [column.strip().lower() for column in by or ()]
         if unknown := {*columns, *["split"] * bool(split)} - set(cases[0].columns):
             raise ConfigError(f"The cases have no column '{min(unknown)}'.")
@@ -53,9 +53,12 @@ def evaluate(
         methods = {}
         for given in engines or ([] if masks else [pipeline.engine]):
             name, _, folder = given.partition("=")
+            name = name.strip().lower()
             own = None if folder == "bundled" else Path(folder) if folder else pipeline.weights
             engine = load_engine(engine_name(name), pipeline.device, own, pipeline.models)
-            methods[given] = Method.of_engine(engine, cavity=cavity)
+            methods[given] = Method.of_engine(
+                engine, own if name in get_args(OwnEngineName) else None, cavity=cavity
+            )
         for path in masks or ():
             short = path.resolve().name
             methods[str(path) if short in methods else short] = Method.of_masks(path)

@@ -1,5 +1,6 @@
 """The command that makes weights."""
 
+import shutil
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lobenode.node import terminal
-from lobenode.node.commands.options import ConfigFile, exit_status, given_config
+from lobenode.node.commands.options import ConfigFile, exit_status, node_config
 from lobenode.pipeline.design import Design, Part, Preset
 from lobenode.pipeline.engine import (
     BUNDLED_WEIGHTS,
@@ -65,6 +66,8 @@ def train(
     own_cases = data.suffix.lower() == ".csv" or (
         data.is_dir() and not (data / "manifest.json").is_file()
     )
+    if own_cases and out.resolve() == data.resolve():
+        raise typer.BadParameter("it must not be the folder of --data.", param_hint="--out")
     if teacher and not own_cases:
         raise typer.BadParameter("it labels your own cases only.", param_hint="--teacher")
     start = start or ("bundled" if own_cases else None)
@@ -78,9 +81,9 @@ def train(
             raise typer.BadParameter("it holds a run with other parts.", param_hint="--out")
         on_stage("Preparing the training data")
         if own_cases:
-            from lobenode.node.cases.site_corpus import site_corpus
+            from lobenode.node.cases.site_corpus import CACHE, site_corpus
 
-            config = given_config(config_file)
+            config = node_config(config_file)
             models = config.pipeline.models
             corpus: Corpus = site_corpus(
                 data,
@@ -89,6 +92,7 @@ def train(
                 teacher=teacher and load_engine(teacher, device, config.pipeline.weights, models),
                 patterns=config.selection.patterns,
                 most=most_cases,
+                start=earlier or BUNDLED_WEIGHTS,
                 say=lambda message: terminal.say(message, error=True),
             )
         else:
@@ -116,6 +120,8 @@ def train(
         except OutOfTimeError as error:
             terminal.say(f"{error} Run the same command to go on.")
             return
+        if own_cases:
+            shutil.rmtree(out / CACHE)
     terminal.say(f"Weights are in {out}. Set pipeline.weights to that folder to use them.")
 
 

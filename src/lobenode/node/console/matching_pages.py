@@ -30,8 +30,8 @@ Typed = Annotated[dict[str, str], Depends(_typed)]
 def match(request: Request, visit: Visitor) -> Response:
     typed, found, problem, number = dict(request.query_params), None, None, None
     try:
+        number = matching_api.Donor.model_validate({"study": typed.get("study")}).study
         donor = matching_api.Donor.model_validate(typed)
-        number = donor.study
         if any(dict(donor).values()):
             found = matching_api.match(visit, donor)
     except ValidationError as error:

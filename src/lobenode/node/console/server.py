@@ -32,7 +32,13 @@ from lobenode.reports.predicted_tlc import NoPredictionError
 
 log = logging.getLogger(__name__)
 
-_CODES = {ConfigError: 400, DeclinedError: 400, NoPredictionError: 400, FailedError: 502}
+_CODES = {
+    ConfigError: 400,
+    DeclinedError: 400,
+    NoPredictionError: 400,
+    FailedError: 502,
+    OSError: 507,
+}
 _NEEDS_TLS = "Off loopback the console needs console.tls. Only /health and /metrics are served."
 
 
@@ -121,7 +127,7 @@ def _explained(request: Request, error: Exception) -> Response:
         code, problem = 422, problems_of(error.errors())
     else:
         code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
-        problem = str(error)
+        problem = f"On the node: {error.strerror}." if isinstance(error, OSError) else str(error)
     if access.is_api(request):
         return JSONResponse({"detail": problem.encode(errors="replace").decode()}, code)
     return page(request, "problem", code, problem=problem)

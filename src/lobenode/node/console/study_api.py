@@ -71,11 +71,10 @@ def pull(visit: Visitor, wanted: Pull) -> list[int]:
         get=wanted.get,
         actor=visit.actor,
     )
-    numbers = donor_studies.hurry([uid for uid, _, _ in pulled], visit.node.writer)
-    if (lost := sum(lost for _, _, lost in pulled)) or not numbers:
-        raise HTTPException(
-            502, f"{lost or 'The'} objects did not come from the archive. Try again."
-        )
+    whole = [uid for uid, came, lost in pulled if came and not lost]
+    numbers = donor_studies.hurry(whole, visit.node.writer)
+    if len(numbers) < len(pulled):
+        raise HTTPException(502, "Not all of the study came from the archive. Try again.")
     return numbers
 
 

@@ -24,7 +24,7 @@ def upgrade() -> None:
     ]
     flags = [
         sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
-        for name in ("urgent", "withheld")
+        for name in ("urgent", "uploaded", "withheld")
     ]
     for column in (*labels, *flags, sa.Column("series_uid", sa.String)):
         op.add_column("study", column)
