@@ -33,10 +33,11 @@ def measure(source, slices, folder):
         write_study(source, slices, study)
     for name in ("idle", "busy"):
         (folder / name).mkdir()
-    with servers.Orthanc(folder).running(1) as orthanc:
-        theirs = statistics.median(seconds_to_send(s, orthanc.port, "PACS") for s in studies)
-    with Node(folder / "idle", {}, scheduler={"quiet_seconds": 3600}) as node:
-        idle = statistics.median(seconds_to_send(s, node.port, "LOBENODE") for s in studies)
+    node = Node(folder / "idle", {}, scheduler={"quiet_seconds": 3600})
+    with servers.Orthanc(folder).running(1) as orthanc, node:
+        peers = [(orthanc.port, "PACS"), (node.port, "LOBENODE")]
+        times = [[seconds_to_send(study, *peer) for peer in peers] for study in studies]
+    theirs, idle = map(statistics.median, zip(*times, strict=True))
     print(f"{slices} slices: {slices / idle:.0f} a second")
     show("Receiving", idle, "Orthanc", theirs)
 

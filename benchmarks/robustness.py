@@ -1,13 +1,17 @@
-"""Scores the engine on LIDC-IDRI-0001 with generated disease and altered acquisition.
+"""Scores an engine on real chests with generated disease and altered acquisition.
 
-    python -m benchmarks.robustness [--weights FOLDER]
+    python -m benchmarks.robustness [--engine NAME] [--weights FOLDER] [--more-chests]
 
-Errors are against the reference lobes, altered alike; for the last three rows, against the
-engine's own result on the unaltered scan.
+The chest is LIDC-IDRI-0001. Errors are against its reference lobes, altered alike; for the last
+three rows, against the engine's own result on the unaltered scan. The further chests have no
+reference lobes, so the engine's own on the unaltered scan stand in.
 """
 
 import argparse
 import tempfile
+from bisect import bisect
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +23,12 @@ from lobenode.node.analysis import analyse_volume
 from lobenode.node.request import Request
 from lobenode.pipeline.anatomy import Lobe, Side
 from lobenode.pipeline.engine import load_engine
+from lobenode.pipeline.training.corpus import HELD_OUT_CHESTS
 from lobenode.reports.report import Region
+from lobenode.reports.second_reading import second_opinion
 
 LEFT, RIGHT = Side
+_COVID = "MIDRC-RICORD-1A-419639-001012"
 
 DISEASE = {
     "Unaltered": lambda c: c,
@@ -47,6 +54,16 @@ ACQUISITION = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    name: str
+    errors: dict
+    dice: float
+    findings: list
+    differences: dict
+    """The second reader's volume of each lung over the first's, less 1."""
+
+
 def reference_chest(folder):
     """At half the matrix, which the engine would average down to in any case."""
     ct = sitk.BinShrink(read_study(folder), (2, 2, 1))
@@ -67,43 +84,92 @@ def true_volumes(chest):
     return {name: mask.sum() * np.prod(chest.spacing_mm) / 1000 for name, mask in masks.items()}
 
 
-def row(name, chest, results, expected_ml):
-    report, found = results.report, sitk.GetArrayFromImage(results.lobes)
+def more_chests(engine):
+    images = [
+        sitk.ReadImage(DATA / "volumes" / name / "ct.nii.gz", sitk.sitkInt16)
+        for name in (*HELD_OUT_CHESTS, _COVID)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        images.append(
+            sitk.BinShrink(read_study(unpack_study("LUNG1-001", Path(folder))), (2, 2, 1))
+        )
+    for ct in (sitk.DICOMOrient(image, "LPS") for image in images):
+        hu, lobes = map(sitk.GetArrayFromImage, (ct, engine.segment(ct).lobes))
+        yield alter.Chest(hu.astype(np.float32), lobes, ct.GetSpacing()[::-1])
 
-    def worst_error(regions):
-        pairs = [(report.regions[region].volume_ml, expected_ml[region]) for region in regions]
-        errors = [given / true - 1 for given, true in pairs if given and true]
+
+def trials(base, request, reader):
+    """For each alteration: the errors of the volumes, the lobe Dice, and the findings."""
+    regions = analyse_volume(as_image(base), request).report.regions
+    own_ml = {name: figures.volume_ml for name, figures in regions.items()}
+    for name, change in (DISEASE | ACQUISITION).items():
+        chest = change(base)
+        expected_ml = own_ml if name in ACQUISITION else true_volumes(chest)
+        results = analyse_volume(ct := as_image(chest), request)
+        found, given = sitk.GetArrayFromImage(results.lobes), results.report.regions
+        present = [lobe for lobe in Lobe if (chest.lobes == lobe).any()]
+        second_ml = second_opinion(reader, ct).volumes_ml
+        yield Trial(
+            name=name,
+            errors={
+                region: given[region].volume_ml / true - 1
+                for region, true in expected_ml.items()
+                if true and given[region].volume_ml
+            },
+            dice=np.mean([dice(found == lobe, chest.lobes == lobe) for lobe in present]),
+            findings=[f.code for f in results.report.quality.findings if f.verdict != "pass"],
+            differences={
+                Region.of(side): second_ml[side][0] / ml - 1
+                for side in Side
+                if (ml := given[Region.of(side)].volume_ml)
+            },
+        )
+
+
+def row(same):
+    """Of one alteration in each chest."""
+
+    def worst(regions):
+        errors = [t.errors[region] for region in regions for t in same if region in t.errors]
         return f"{100 * max(errors, key=abs):+.1f}" if errors else "-"
 
-    present = [lobe for lobe in Lobe if (chest.lobes == lobe).any()]
+    scores, counts = [t.dice for t in same], Counter(c for t in same for c in set(t.findings))
     cells = [
-        name,
-        worst_error(map(Region.of, Side)),
-        worst_error(f"{side}_cavity" for side in Side),
-        worst_error(map(Region.of, Lobe)),
-        f"{np.mean([dice(found == lobe, chest.lobes == lobe) for lobe in present]):.3f}",
-        ", ".join(dict.fromkeys(f.code for f in report.quality.findings if f.verdict != "pass"))
-        or "none",
+        same[0].name,
+        worst(map(Region.of, Side)),
+        worst(map(Region.cavity, Side)),
+        worst(map(Region.of, Lobe)),
+        f"{np.mean(scores):.3f}" + (f", {min(scores):.3f}" if same[1:] else ""),
+        ", ".join(code + f" {counts[code]}" * bool(same[1:]) for code in sorted(counts)) or "none",
     ]
     return f"| {' | '.join(cells)} |"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--engine", default="lobeprior")
     parser.add_argument("--weights", type=Path)
-    engine = load_engine("lobeprior", "auto", parser.parse_args().weights)
-    request = Request(engine=lambda: engine)
+    parser.add_argument("--more-chests", action="store_true")
+    arguments = parser.parse_args()
+    engine = load_engine(arguments.engine, "auto", arguments.weights)
+    request, reader = Request(engine=lambda: engine), load_engine("residual-2d", "auto")
     with tempfile.TemporaryDirectory() as folder:
-        base = reference_chest(unpack_study("LIDC-IDRI-0001", Path(folder)))
-    regions = analyse_volume(as_image(base), request).report.regions
-    own_ml = {name: figures.volume_ml for name, figures in regions.items()}
-
-    print("| Case | Worst lung, % | Worst cavity, % | Worst lobe, % | Lobe Dice | Findings |")
-    print("|---|--:|--:|--:|--:|---|")
-    for name, change in (DISEASE | ACQUISITION).items():
-        chest = change(base)
-        expected_ml = own_ml if name in ACQUISITION else true_volumes(chest)
-        print(row(name, chest, analyse_volume(as_image(chest), request), expected_ml), flush=True)
+        groups = [[reference_chest(unpack_study("LIDC-IDRI-0001", Path(folder)))]]
+    lungs = Counter()
+    for chests in [*groups, *[more_chests(engine)] * arguments.more_chests]:
+        print("\n| Case | Worst lung, % | Worst cavity, % | Worst lobe, % | Lobe Dice | Findings |")
+        print("|---|--:|--:|--:|--:|---|")
+        for same in zip(*(list(trials(chest, request, reader)) for chest in chests), strict=True):
+            print(row(same), flush=True)
+            lungs.update(
+                (abs(t.errors[lung]) > 0.05, bisect((0.05, 0.15), abs(difference)))
+                for t in same
+                for lung, difference in t.differences.items()
+                if lung in t.errors
+            )
+    print("\n| `residual-2d` as second reader | Agrees | `review` | `fail` |\n|---|--:|--:|--:|")
+    for wrong, name in ((True, "Lungs over 5 % wrong"), (False, "The other lungs")):
+        print(f"| {name} | {' | '.join(str(lungs[wrong, verdict]) for verdict in range(3))} |")
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ class Derivation:
             setattr(self.model, keyword, None)
 
     def planes(self, stack: Stack) -> list[Dataset]:
-        """The slices as sound single-frame images; a frame gets a stand-in UID."""
+        """The first two slices as sound single-frame images, under stand-in UIDs."""
         shared = Dataset()
         for keyword in ("StudyInstanceUID", "SeriesInstanceUID"):
             shared.add(self.model[keyword])
@@ -80,23 +80,22 @@ class Derivation:
             frame = uid.generate_uid(entropy_srcs=[shared.SeriesInstanceUID])
         shared.FrameOfReferenceUID, shared.SOPClassUID = frame, uid.CTImageStorage
         shared.Columns, shared.Rows = stack.size[:2]
-        shared.ImageOrientationPatient = _decimals(stack.header, "ImageOrientationPatient", 6)
-        shared.PixelSpacing = _decimals(stack.header, "PixelSpacing", 2)
+        shared.ImageOrientationPatient = decimals(
+            numbers(stack.header, "ImageOrientationPatient", 6)
+        )
+        shared.PixelSpacing = decimals(numbers(stack.header, "PixelSpacing", 2))
         shared.SliceThickness = format_number_as_ds(stack.thickness_mm)
         if stack.even:
             shared.SpacingBetweenSlices = format_number_as_ds(stack.spacing_mm[2])
         if text(stack.header, "LossyImageCompression") == "01":
             shared.LossyImageCompression = "01"
         planes: list[Dataset] = []
-        for item in stack.slices:
+        for item in stack.slices[:2]:
             plane = Dataset({} if planes else dict(self.model.items()))
             plane.update(shared)
             plane.file_meta = self.model.file_meta
-            own = item.uid if item.frame is None else frame_uid(item.uid, item.frame)
-            plane.add_new("SOPInstanceUID", "UI", own)
-            plane.add_new(
-                "ImagePositionPatient", "DS", _decimals(item.header, "ImagePositionPatient", 3)
-            )
+            plane.add_new("SOPInstanceUID", "UI", uid.generate_uid())
+            plane.add_new("ImagePositionPatient", "DS", decimals(item.position_mm))
             planes.append(plane)
         return planes
 
@@ -148,14 +147,12 @@ class Derivation:
             dataset.add(element)
         if self._character_set and not text(dataset, "SpecificCharacterSet"):
             dataset.add(self._character_set)
+        if None not in (encoding := dataset.original_encoding):  # or pydicom encodes it all anew
+            dataset.set_original_encoding(*encoding, dataset._character_set)
         buffer = io.BytesIO()
         dataset.save_as(buffer, enforce_file_format=True)
         return EncodedObject(name=name, reference=Reference.to(dataset), content=buffer.getvalue())
 
 
-def frame_uid(sop_instance_uid: str, frame: int) -> str:
-    return uid.generate_uid(entropy_srcs=[sop_instance_uid, f" frame {frame}"])
-
-
-def _decimals(header: Dataset, keyword: str, count: int) -> list[str]:
-    return [format_number_as_ds(value) for value in numbers(header, keyword, count)]
+def decimals(values: Sequence[float]) -> list[str]:
+    return [format_number_as_ds(value) for value in values]

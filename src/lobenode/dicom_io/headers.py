@@ -6,11 +6,14 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
 import pydicom
 from pydicom import Dataset, uid
+from pydicom.datadict import dictionary_VR, tag_for_keyword
+from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.multival import MultiValue
 
 from lobenode.dicom_io.refusal import MAX_FILE_BYTES, DeclinedError
@@ -20,12 +23,15 @@ _DEFLATED = uid.DeflatedExplicitVRLittleEndian.encode()
 _CHUNK_BYTES = 2**14
 _MOST_INFLATION = 200  # a blank slice reaches 1,000, but only for its own half megabyte
 _SMALL_BYTES = 2**24
+_SHORT_BYTES = 256
 
 
 @dataclass(frozen=True, slots=True)
 class Instance:
     path: Path
     header: Dataset
+    pixels_at: int = 0
+    """Where in the file the header ends."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,9 +46,28 @@ class Series:
 def text(header: Dataset, keyword: str) -> str:
     """An attribute as DICOM writes it; empty when absent."""
     try:
-        value = header.get(keyword)
+        if (raw := header.get_item(tag_for_keyword(keyword) or 0)) is None:
+            return ""
+        if isinstance(raw, RawDataElement) and raw.length <= _SHORT_BYTES and _is_plain(raw.tag):
+            return _plain_text(raw._replace(value_tell=0))
+        return _text(header.get(keyword))
     except Exception as error:  # pydicom parses an element only now, and may raise anything
         raise DeclinedError(f"A file's {keyword} is damaged. Resend the study.") from error
+
+
+@cache
+def _is_plain(tag: int) -> bool:
+    """Whether it reads the same in any character set."""
+    return dictionary_VR(tag) in ("CS", "DS", "IS", "UI", "US")
+
+
+@lru_cache(256)
+def _plain_text(raw: RawDataElement) -> str:
+    """Most values are the same in every slice, and pydicom takes long over each."""
+    return _text(convert_raw_data_element(raw).value)
+
+
+def _text(value: object) -> str:
     if isinstance(value, MultiValue):
         return "\\".join(map(str, value))
     return "" if value is None else str(value)
@@ -64,7 +89,7 @@ def read_series(paths: Iterable[Path]) -> list[Series]:
     for path in paths:
         with path.open("rb") as file:
             if (header := read_header(file)) is not None:
-                found[text(header, "SeriesInstanceUID")].append(Instance(path, header))
+                found[text(header, "SeriesInstanceUID")].append(Instance(path, header, file.tell()))
     if not found:
         raise DeclinedError("None of the files is a DICOM object. Give the study's DICOM files.")
     return [Series(key, tuple(instances)) for key, instances in sorted(found.items())]

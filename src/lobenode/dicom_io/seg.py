@@ -8,11 +8,13 @@ import highdicom
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
+from pydicom.filewriter import correct_ambiguous_vr
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from lobenode.dicom_io.derived import Derivation, SeriesLabel, frame_uid
+from lobenode.dicom_io.derived import Derivation, SeriesLabel
 from lobenode.dicom_io.seg_format import CHECKSUM_PREFIX, SegSyntax, SegType
+from lobenode.dicom_io.seg_frames import Frame, frame_groups, frame_pixels
 from lobenode.dicom_io.stack import Stack
 
 
@@ -42,32 +44,56 @@ def build_seg(
     syntax: SegSyntax = SegSyntax.EXPLICIT,
     empty_frames: bool = True,
 ) -> highdicom.seg.Segmentation:
-    """`labels` has one plane per source slice. Segments are numbered from 1, as given."""
-    comment = outline_checksum(labels)
-    if [segment.value for segment in segments] != list(range(1, len(segments) + 1)):
-        numbers = np.zeros(256, np.uint8)
-        numbers[[segment.value for segment in segments]] = range(1, len(segments) + 1)
-        labels = numbers[labels]
-    # highdicom would encode it by GDCM, which aborts the process at an odd matrix.
-    own_rle = (seg_type, syntax) == (SegType.LABELMAP, SegSyntax.RLE)
+    """`labels` has one plane per source slice. Segments are numbered from 1, as given.
+
+    highdicom makes all but the frames, from two blank slices.
+    """
+    binary, shown = seg_type is SegType.BINARY, derivation.planes(stack)
     seg = highdicom.seg.Segmentation(
-        source_images=derivation.planes(stack),
-        pixel_array=labels,
+        source_images=shown,
+        pixel_array=np.zeros((len(shown), *labels.shape[1:]), np.uint8),
         segmentation_type=seg_type.upper(),
         segment_descriptions=[
             _describe(number, segment, derivation) for number, segment in enumerate(segments, 1)
         ],
-        transfer_syntax_uid=(SegSyntax.EXPLICIT if own_rle else syntax).uid,
-        omit_empty_frames=not empty_frames,
+        omit_empty_frames=False,
         content_label=content_label,
         content_description=notice,
         **derivation.new_series(series),
     )
-    seg.ImageComments = comment
-    if own_rle:
-        seg.compress(syntax.uid, encoding_plugin="pydicom", generate_instance_uid=False)
-    if any(item.frame is not None for item in stack.slices):
-        _refer_to_frames(seg, stack)
+    seg.ImageComments = outline_checksum(labels)
+    _refer_to_slices(seg, stack)
+
+    values = {number: int(segment.value) for number, segment in enumerate(segments, 1)}
+    numbers = np.zeros(256, np.uint8)
+    numbers[list(values.values())] = list(values)
+
+    def plane(frame: Frame) -> NDArray[np.uint8]:
+        number, index = frame
+        if number is None:
+            return numbers.take(labels[index])
+        return np.equal(labels[index], values[number]).view(np.uint8)
+
+    downwards = range(len(labels))[::-1]
+    frames: list[Frame] = [
+        (n, index) for n in (values if binary else [None]) for index in downwards
+    ]
+    if not empty_frames:
+        frames = [frame for frame in frames if plane(frame).any()] or frames
+    if not (stack.even and not any(stack.shear) and len(frames) == len(labels)):
+        seg.pop("DimensionOrganizationType", None)
+    if not stack.even:
+        seg.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].pop(
+            "SpacingBetweenSlices", None
+        )
+    seg.NumberOfFrames, seg.file_meta.TransferSyntaxUID = len(frames), syntax.uid
+    seg.add_new("PixelData", "OB", frame_pixels(map(plane, frames), seg, syntax.uid))
+    seg["PixelData"].is_undefined_length = syntax.uid.is_encapsulated
+    correct_ambiguous_vr(seg, True)
+    implicit = syntax.uid.is_implicit_VR
+    groups = frame_groups(frames, stack.slices, seg.PerFrameFunctionalGroupsSequence[0], implicit)
+    seg[groups.tag] = groups
+    seg.set_original_encoding(implicit, True)
     return seg
 
 
@@ -79,29 +105,13 @@ def outline_checksum(labels: Iterable[NDArray[np.uint8]]) -> str:
     return f"{CHECKSUM_PREFIX} {checksum:08x}"
 
 
-def _refer_to_frames(seg: Dataset, stack: Stack) -> None:
-    """highdicom takes one whole multi-frame image only, so it was shown the frames as images."""
-    sources = {
-        item.uid if item.frame is None else frame_uid(item.uid, item.frame): item
-        for item in stack.slices
-    }
-    references = [
-        image
-        for groups in seg.PerFrameFunctionalGroupsSequence
-        for derivation in groups.get("DerivationImageSequence", [])
-        for image in derivation.SourceImageSequence
-    ]
+def _refer_to_slices(seg: Dataset, stack: Stack) -> None:
     instances = {}
-    for reference in references:
-        if (item := sources.get(reference.ReferencedSOPInstanceUID)) is not None:
-            reference.ReferencedSOPClassUID = item.header.SOPClassUID
-            reference.ReferencedSOPInstanceUID = item.uid
-            if item.frame is not None:
-                reference.ReferencedFrameNumber = item.frame + 1
     for item in stack.slices:
-        instances[item.uid] = instance = Dataset()
-        instance.ReferencedSOPClassUID = item.header.SOPClassUID
-        instance.ReferencedSOPInstanceUID = item.uid
+        if item.uid not in instances:
+            instances[item.uid] = instance = Dataset()
+            instance.add_new("ReferencedSOPClassUID", "UI", item.header.SOPClassUID)
+            instance.add_new("ReferencedSOPInstanceUID", "UI", item.uid)
     seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence = list(instances.values())
     if "SourceImageSequence" in seg:
         seg.SourceImageSequence = list(instances.values())

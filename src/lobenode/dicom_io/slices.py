@@ -22,6 +22,7 @@ class Slice:
     """For a frame, as a single-frame file would state it."""
     frame: int | None = None
     """From 0."""
+    pixels_at: int = 0
 
     @cached_property
     def position_mm(self) -> tuple[float, ...]:
@@ -39,7 +40,7 @@ class Slice:
         number = text(self.header, "InstanceNumber").strip()
         return int(number) if number.isdecimal() else 0, self.frame or 0
 
-    @property
+    @cached_property
     def uid(self) -> str:
         return text(self.header, "SOPInstanceUID")
 
@@ -51,12 +52,12 @@ def image_type(header: Dataset) -> set[str]:
 def slices_of(instance: Instance) -> Iterator[Slice]:
     header = instance.header
     if header.SOPClassUID == uid.CTImageStorage:
-        yield Slice(instance.path, header)
+        yield Slice(instance.path, header, None, instance.pixels_at)
     elif header.SOPClassUID in _MULTI_FRAME_CT:
         if numbers(header, "NumberOfFrames", 1)[0] > MAX_FILES:
             raise DeclinedError(f"It has over {MAX_FILES} frames. Send the chest alone.")
         for frame, flat in enumerate(frame_headers(header)):
-            yield Slice(instance.path, flat, frame)
+            yield Slice(instance.path, flat, frame, instance.pixels_at)
 
 
 def frame_headers(header: Dataset) -> list[Dataset]:

@@ -1,8 +1,12 @@
-"""The sockets under pynetdicom: time limits, size limits and TLS."""
+"""The sockets under pynetdicom: time limits, size limits, waiting and TLS."""
 
 import logging
+import queue
+import select
 import socket
 import ssl
+import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +19,7 @@ log = logging.getLogger(__name__)
 MAX_PDU_BYTES = 2**20
 
 _CHUNK_BYTES = 2**20
+_POLL_SECONDS = 0.001
 
 
 def tune_socket(
@@ -47,6 +52,46 @@ def tune_socket(
 
     connection.recv = receive  # type: ignore[method-assign]
     event.assoc.bind(evt.EVT_DIMSE_RECV, reset)
+
+
+def wake_at_once(event: evt.Event) -> None:
+    """pynetdicom's two threads poll, and would sleep through a third of each image's time."""
+    association, answer_due, answered = event.assoc, threading.Event(), threading.Event()
+    dul, dimse = association.dul, association.dimse
+    read, send, get = dul._is_transport_event, dul.send_pdu, dimse.get_msg
+
+    def wait_and_read() -> bool:
+        if dul.event_queue.empty():
+            if answer_due.is_set():
+                if answered.wait(_POLL_SECONDS):
+                    answer_due.clear()
+                    return False
+            else:
+                try:
+                    select.select([dul.socket and dul.socket.socket], [], [], _POLL_SECONDS)
+                except (OSError, TypeError, ValueError):  # closed
+                    time.sleep(_POLL_SECONDS)
+        return read()
+
+    def expect_answer(_: evt.Event) -> None:
+        answered.clear()
+        answer_due.set()
+
+    def send_and_wake(primitive: Any) -> None:
+        send(primitive)
+        answered.set()
+
+    def wait_and_get(block: bool = False) -> Any:
+        if block:
+            return get(block)
+        try:
+            return dimse.msg_queue.get(timeout=5 * _POLL_SECONDS)
+        except queue.Empty:
+            return None, None
+
+    association.bind(evt.EVT_DIMSE_RECV, expect_answer)
+    vars(dul).update(_is_transport_event=wait_and_read, send_pdu=send_and_wake, _run_loop_delay=0)
+    vars(dimse).update(get_msg=wait_and_get)
 
 
 class _LazyServerContext(ssl.SSLContext):

@@ -1,9 +1,12 @@
 """Decodes a stack's pixels into a volume of Hounsfield units."""
 
+import ctypes
+import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import groupby
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -23,21 +26,24 @@ _INT16 = np.iinfo(np.int16)
 _PADDING_HU = -2048
 _DENSEST_HU = 3071
 _JPEG_FRAME_MARKERS = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
+_PLAIN_STARTS: dict[str, bytes] = {
+    uid.ImplicitVRLittleEndian: b"\xe0\x7f\x10\x00",
+    uid.ExplicitVRLittleEndian: b"\xe0\x7f\x10\x00OW\0\0",
+}
 
 
 def read_volume(stack: Stack) -> tuple[sitk.Image, Stack]:
     """Slices that cannot be decoded are left out, and the stack returned has gaps there."""
     image = _empty(stack)
-    decoded = set()
-    by_file = sorted(enumerate(stack.slices), key=lambda pair: pair[1].path)
-    for _, group in groupby(by_file, key=lambda pair: pair[1].path):
-        pairs = list(group)
-        if (dataset := _pixel_data(pairs[0][1])) is None:
-            continue
-        for index, item in pairs:
-            with _tolerating_damage():
-                plane = _hounsfield(_stored(dataset, item.frame or 0), item.header)
-                image[:, :, index] = sitk.GetImageFromArray(plane)
+    planes, decoded = _writable(image), set()
+    dataset_of = lru_cache(1)(_pixel_data)  # a multi-frame file is parsed once
+    for index, item in sorted(enumerate(stack.slices), key=lambda pair: str(pair[1].path)):
+        with _tolerating_damage():
+            stored = _plain_pixels(item, planes.shape[1:])
+            if stored is None and (dataset := dataset_of(item.path)) is not None:
+                stored = _stored(dataset, item.frame or 0)
+            if stored is not None and stored.shape == planes.shape[1:]:
+                _hounsfield(stored, item.header, planes[index])
                 decoded.add(index)
     if not (lost := sorted(set(range(len(stack.slices))) - decoded)):
         return image, stack
@@ -49,7 +55,7 @@ def read_volume(stack: Stack) -> tuple[sitk.Image, Stack]:
             f"decoded{f' as {syntax.name}' if syntax else ''}. Resend the series, uncompressed if "
             "this happens again."
         )
-    del image
+    del image, planes
     return read_volume(stack.without(set(lost)))
 
 
@@ -69,6 +75,30 @@ def _empty(stack: Stack) -> sitk.Image:
     return image
 
 
+def _writable(image: sitk.Image) -> NDArray[np.int16]:
+    """SimpleITK's own view is read-only, and pasting a plane costs more than reading it."""
+    view = sitk.GetArrayViewFromImage(image)
+    memory = (ctypes.c_int16 * view.size).from_address(view.ctypes.data)
+    return np.frombuffer(memory, np.int16).reshape(view.shape)
+
+
+def _plain_pixels(item: Slice, shape: tuple[int, ...]) -> NDArray[np.integer] | None:
+    """Those of the usual file, without parsing its header again; None for any other."""
+    header, size = item.header, 2 * shape[0] * shape[1]
+    start = _PLAIN_STARTS.get(text(header.file_meta, "TransferSyntaxUID"))
+    layout = [text(header, key) for key in ("BitsAllocated", "SamplesPerPixel", "NumberOfFrames")]
+    if start is None or layout != ["16", "1", ""]:
+        return None
+    start += struct.pack("<I", size)
+    with item.path.open("rb", buffering=0) as file:
+        content = os.pread(file.fileno(), len(start) + size, item.pixels_at)
+    unused_bits, sign = 16 - int(text(header, "BitsStored")), text(header, "PixelRepresentation")
+    if not (content.startswith(start) and 0 <= unused_bits < 16 and sign in ("0", "1")):
+        return None
+    stored = np.frombuffer(content, "<i2" if sign == "1" else "<u2", offset=len(start))
+    return (stored << unused_bits >> unused_bits if unused_bits else stored).reshape(shape)
+
+
 @contextmanager
 def _tolerating_damage() -> Iterator[None]:
     try:
@@ -79,9 +109,9 @@ def _tolerating_damage() -> Iterator[None]:
         return
 
 
-def _pixel_data(item: Slice) -> Dataset | None:
+def _pixel_data(path: Path) -> Dataset | None:
     with _tolerating_damage():
-        dataset = pydicom.dcmread(item.path, force=True)
+        dataset = pydicom.dcmread(path, force=True)
         dataset.file_meta.setdefault("TransferSyntaxUID", uid.ImplicitVRLittleEndian)
         return dataset
     return None
@@ -125,10 +155,14 @@ def _is_irreversible_jpeg_2000(item: Slice) -> bool:
     return codestream[coding_style + 13] == 0
 
 
-def _hounsfield(stored: NDArray[np.integer], header: Dataset) -> NDArray[np.int16]:
-    hu = stored.astype(np.float32)
-    hu *= numbers(header, "RescaleSlope", 1)[0]
-    hu += numbers(header, "RescaleIntercept", 1)[0]
+def _hounsfield(stored: NDArray[np.integer], header: Dataset, hu: NDArray[np.int16]) -> None:
+    [slope], [intercept] = (numbers(header, key, 1) for key in ("RescaleSlope", "RescaleIntercept"))
+    whole = slope == 1 and intercept.is_integer() and abs(intercept) <= _INT16.max
+    if whole and _INT16.min <= stored.min() + intercept <= stored.max() + intercept <= _INT16.max:
+        np.add(stored, int(intercept), out=hu, dtype=np.int16, casting="unsafe")
+    else:
+        scaled = stored.astype(np.float32) * slope + intercept
+        hu[:] = np.rint(scaled, out=scaled).clip(_INT16.min, _INT16.max)
     # Padding that would read as tissue or metal is made air; lower values are harmless. It may
     # equal a real density, so only what reaches in from the sides is taken.
     corner = stored[0, 0]
@@ -136,4 +170,3 @@ def _hounsfield(stored: NDArray[np.integer], header: Dataset) -> NDArray[np.int1
     if hu[0, 0] > (-900 if declared else _DENSEST_HU - 1):
         for order in (slice(None), slice(None, None, -1)):
             hu[:, order][np.logical_and.accumulate(stored[:, order] == corner, 1)] = _PADDING_HU
-    return np.clip(np.rint(hu, out=hu), _INT16.min, _INT16.max, out=hu).astype(np.int16)

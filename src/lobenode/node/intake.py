@@ -19,7 +19,7 @@ from lobenode.dicom_io.seg_format import SEG_CLASSES
 from lobenode.dicom_io.selection import PATIENT_KEYWORDS, find_word
 from lobenode.dicom_io.slices import CT_CLASSES
 from lobenode.node.config import Config, Route
-from lobenode.node.database import Action, Event, Instance, Result, Sessions, Study, now
+from lobenode.node.database import Action, Base, Event, Result, Sessions, Study, now
 from lobenode.node.metrics import OBJECTS_RECEIVED
 from lobenode.node.spool import Spool, digest
 from lobenode.node.study_labels import study_labels
@@ -151,35 +151,62 @@ class Intake:
         return max(filter(matches, self._config.routes), key=lambda r: r.priority, default=None)
 
 
+# Built once and without the ORM, which would take as long over an image as the disk does.
+_STUDIES, _INSTANCES = (Base.metadata.tables[name] for name in ("study", "instance"))
+_KNOWN = (
+    sa.select(_STUDIES.c.id, _STUDIES.c.priority, _STUDIES.c.withheld)
+    .add_columns(_INSTANCES.c.id, _INSTANCES.c.path)
+    .outerjoin(
+        _INSTANCES,
+        (_INSTANCES.c.study_id == _STUDIES.c.id)
+        & (_INSTANCES.c.sop_instance_uid == sa.bindparam("sop_instance_uid")),
+    )
+    .where(_STUDIES.c.uid == sa.bindparam("study_uid"))
+)
+# The same image under other details is a correction, even if it has a new UID.
+_DELETE_CORRECTED = _INSTANCES.delete().where(
+    *(_INSTANCES.c[key] == sa.bindparam(key) for key in ("study_id", "image_digest")),
+    *(_INSTANCES.c[key] != sa.bindparam(key) for key in ("patient_digest", "sop_instance_uid")),
+)
+_UPDATE_STUDY, _UPDATE_INSTANCE = (
+    table.update().where(table.c.id == sa.bindparam("key")) for table in (_STUDIES, _INSTANCES)
+)
+_INSERT_INSTANCE = _INSTANCES.insert()
+
+
 def _record(session: Session, arrival: _Arrival, path: str) -> None:
-    study = session.scalar(sa.select(Study).filter_by(uid=arrival.study_uid))
-    if study is None:
-        study = Study(uid=arrival.study_uid, last_arrival=now(), needs_job=False)
-        session.add(study)
+    connection = session.connection()
+    uids = {"study_uid": arrival.study_uid, "sop_instance_uid": arrival.sop_instance_uid}
+    if (known := connection.execute(_KNOWN, uids).first()) is None:
+        session.add(Study(uid=arrival.study_uid, last_arrival=now(), needs_job=False))
         session.flush()
-        log.info("Study %d: receiving.", study.id)
-    key = {"study_id": study.id, "sop_instance_uid": arrival.sop_instance_uid}
-    instance = session.scalar(sa.select(Instance).filter_by(**key)) or Instance(**key)
-    if instance.path != path and arrival.sop_class_uid in (*CT_CLASSES, *SEG_CLASSES):
-        study.needs_job = True
-    for column, value in arrival.labels.items():
-        setattr(study, column, value)
-    if arrival.routed:
-        study.uploaded = False
-        study.release(session)
+        known = connection.execute(_KNOWN, uids).one()
+        log.info("Study %d: receiving.", known[0])
+    study_id, priority, withheld, instance_id, old_path = known
+
+    instance = {
+        "study_id": study_id,
+        "sop_instance_uid": arrival.sop_instance_uid,
+        "image_digest": arrival.image_digest,
+        "patient_digest": arrival.patient_digest,
+    }
     if arrival.image_digest:
-        study.patient_key = arrival.patient_key or study.patient_key
-        # The same image under other details is a correction, even if it has a new UID.
-        session.execute(
-            sa.delete(Instance)
-            .filter_by(study_id=study.id, image_digest=arrival.image_digest)
-            .where(Instance.patient_digest != arrival.patient_digest)
-            .where(Instance.sop_instance_uid != arrival.sop_instance_uid)
-            .execution_options(synchronize_session=False)
-        )
-    if (route := arrival.route) and (study.priority is None or route.priority > study.priority):
-        study.priority, study.destinations = route.priority, list(route.destinations) or None
-    instance.sop_class_uid, instance.path = arrival.sop_class_uid, path
-    instance.image_digest, instance.patient_digest = arrival.image_digest, arrival.patient_digest
-    study.last_arrival, study.has_files = now(), True
-    session.add(instance)
+        connection.execute(_DELETE_CORRECTED, instance)
+    instance |= {"sop_class_uid": arrival.sop_class_uid, "path": path}
+    if instance_id is None:
+        connection.execute(_INSERT_INSTANCE, instance)
+    else:
+        connection.execute(_UPDATE_INSTANCE, instance | {"key": instance_id})
+
+    study = {"key": study_id, "last_arrival": now(), "has_files": True, **arrival.labels}
+    if old_path != path and arrival.sop_class_uid in (*CT_CLASSES, *SEG_CLASSES):
+        study["needs_job"] = True
+    if arrival.patient_key:
+        study["patient_key"] = arrival.patient_key
+    if arrival.routed:
+        study["uploaded"] = False
+    if (route := arrival.route) and (priority is None or route.priority > priority):
+        study |= {"priority": route.priority, "destinations": list(route.destinations) or None}
+    connection.execute(_UPDATE_STUDY, study)
+    if arrival.routed and withheld:
+        session.get_one(Study, study_id).release(session)

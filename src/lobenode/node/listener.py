@@ -15,7 +15,7 @@ from pynetdicom.transport import ThreadedAssociationServer
 
 from lobenode.dicom_io.sending import COMMITMENT
 from lobenode.dicom_io.syntaxes import EITHER, LOSSLESS, LOSSY
-from lobenode.dicom_io.transport import MAX_PDU_BYTES, tune_socket
+from lobenode.dicom_io.transport import MAX_PDU_BYTES, tune_socket, wake_at_once
 from lobenode.node.config import Config
 from lobenode.node.config_section import ConfigError
 from lobenode.node.database import Action, Event, Sessions
@@ -66,6 +66,7 @@ class Listener:
                     (evt.EVT_CONN_OPEN, tune_socket, limits),
                     (evt.EVT_CONN_CLOSE, _free_place),
                     (evt.EVT_REQUESTED, _prefer_lossless),
+                    (evt.EVT_ACCEPTED, wake_at_once),
                     (evt.EVT_REJECTED, self._on_rejection),
                     (evt.EVT_C_STORE, Intake(config, spool, sessions).store),
                     (evt.EVT_N_EVENT_REPORT, partial(record_commitment, config, sessions)),
