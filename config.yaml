@@ -46,7 +46,7 @@ selection:
 
 pipeline:
   engine: lobeprior       # or residual-2d, attention-2d, lungmask, totalsegmentator: docs/engines.md
-  second_reader: none     # an engine that checks the first one's lung volumes, or none
+  second_reader: residual-2d  # an engine that checks the first one's lung volumes, or none
   device: auto            # auto, cpu or cuda
   weights:                # a folder made by `lobenode train`; empty for the bundled weights
   models:                 # where `lobenode models install` puts weights; empty for the user's own

@@ -42,7 +42,7 @@ def test_masks_are_scored_grouped_tested_and_drawn(tmp_path, tiny):
         (tmp_path / folder).mkdir()
     sitk.WriteImage(ct, tmp_path / "ct.nii")
     sitk.WriteImage(sitk.DICOMOrient(lobes, "RAI"), tmp_path / "lobes.nii")
-    rows = ["Case;CT;Reference;Severity;Pathology"]
+    rows = ["Our cases, 2026", "", "Case;CT;Reference;Severity;Pathology"]
     for number in range(8):
         name = f"=<b>{number}"
         pathology = "$mass$, <i>effusion" if number < 4 else "<i>effusion"

@@ -1,4 +1,4 @@
-"""Intervals and tests, as in Lee et al.'s study of transplant candidates."""
+"""Intervals and tests, as in the study "Transplant-Ready?"."""
 
 import math
 from collections.abc import Sequence

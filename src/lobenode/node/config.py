@@ -175,7 +175,7 @@ class PipelineConfig(Section):
     device: Annotated[DeviceName, AnyCase] = "auto"
     weights: RelativePath | None = None
     models: RelativePath | None = None
-    second_reader: Annotated[EngineName | Literal["none"], AnyCase] = "none"
+    second_reader: Annotated[EngineName | Literal["none"], AnyCase] = "residual-2d"
 
     def load(self) -> Engine:
         return load_engine(self.engine, self.device, self.weights, self.models)

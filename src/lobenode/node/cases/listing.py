@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,9 @@ from lobenode.node.config_section import ConfigError
 _MAX_BYTES = 20 * 2**20
 _SEPARATORS = ",;\t"
 _NAME_COLUMNS = ("case", "image_id")  # the second is the TotalSegmentator dataset's
+_HEADINGS = re.compile(
+    rf"^(.*[,;\t])?[ \"]*({'|'.join(_NAME_COLUMNS)})[ \"]*([,;\t]|$)", re.I | re.M
+)
 _TABLES = ("cases.csv", "meta.csv")
 _VOLUMES = (".nii.gz", ".nii", ".nrrd")
 _OUTLINES = (*_VOLUMES, ".dcm", "")
@@ -77,7 +81,8 @@ def _rows(table: Path) -> list[dict[str, str]]:
     if table.stat().st_size > _MAX_BYTES:
         raise ConfigError(f"{table} is over 20 MiB, too large for a table of cases.")
     try:
-        content = table.read_text(encoding="utf-8-sig").strip()
+        content = table.read_text(encoding="utf-8-sig")
+        content = content[found.start() if (found := _HEADINGS.search(content)) else 0 :]
         separator = max(_SEPARATORS, key=content.partition("\n")[0].count)
         reader = csv.reader(io.StringIO(content), delimiter=separator, skipinitialspace=True)
         lines = [[cell.strip() for cell in line] for line in reader if any(map(str.strip, line))]
@@ -86,7 +91,9 @@ def _rows(table: Path) -> list[dict[str, str]]:
     spellings = dict.fromkeys(_NAME_COLUMNS, "case") | {"tumor": "tumour"}
     headings = [spellings.get(cell.lower(), cell.lower()) for cell in lines[0]] if lines else []
     if "case" not in headings or len(lines) < 2:
-        raise ConfigError(f"{table} needs a first row with a column `case`, and rows below it.")
+        raise ConfigError(
+            f"{table} needs a row of headings with a column `case`, and rows below it."
+        )
     if any(any(line[len(headings) :]) for line in lines):
         raise ConfigError(f"{table} has a row with more cells than headings. Check its quotes.")
     rows = [
