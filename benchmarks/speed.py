@@ -16,10 +16,12 @@ import time
 from functools import partial
 from pathlib import Path
 
+import SimpleITK as sitk
 import torch
 from lungmask.resunet import UNet
 
 from benchmarks.studies import median_seconds, show, source_study, write_study
+from lobenode.dicom_io.ct_series import write_ct_series
 from lobenode.pipeline.engine import load_engine
 from tests.peers import LOBENODE, Node, send
 
@@ -47,7 +49,7 @@ def lungmask_seconds_per_slice(slices):
     return seconds / slices
 
 
-def measure(ct, paths, folder, peer_seconds):
+def measure(ct, header, paths, folder, peer_seconds):
     repeats, peaks = 3 if len(paths) <= 300 else 1, []
     command = [*LOBENODE, "analyze", folder / "study", "--out", folder / "out", "--device", "cpu"]
     engine = load_engine("lobeprior", "cpu")
@@ -59,12 +61,13 @@ def measure(ct, paths, folder, peer_seconds):
     print(f"{len(paths)} slices")
     peer = ("lungmask", peer_seconds)
     show("Segmentation, warm", median_seconds(lambda: engine.segment(ct), repeats), *peer)
-    with Node(folder, {}, pipeline={"device": "cpu"}) as node:
-        send(node.port, paths)
-        jobs = node.settled_jobs(1)
-        for _ in range(repeats - 1):
-            node.command("retry", jobs[0].id)
-            jobs = node.settled_jobs(len(jobs) + 1)
+    with Node(folder, {}, pipeline={"device": "cpu"}, scheduler={"quiet_seconds": 2}) as node:
+        # Each is of another size, since oneDNN is quicker with shapes that it has met.
+        for number, scale in enumerate([1.04, 1, 0.98, 1.02][: repeats + 1], 1):
+            other = sitk.Image(ct if number > 1 else ct[:, :, :: len(paths) // 60])
+            other.SetSpacing([round(scale * mm, 4) for mm in other.GetSpacing()])
+            send(node.port, write_ct_series(other, folder / "routed" / str(number), **header))
+            jobs = node.settled_jobs(number)[1:]
         middle = sorted((job.seconds for job in jobs), key=lambda s: sum(s.values()))[repeats // 2]
         show("Complete study, in the warm node", sum(middle.values()), *peer)
         print("    " + ", ".join(f"{stage} {seconds}" for stage, seconds in middle.items()))
@@ -98,7 +101,7 @@ def main():
     for slices in arguments.slices:
         with tempfile.TemporaryDirectory() as folder:
             ct, paths = write_study(source, slices, Path(folder, "study"))
-            measure(ct, paths, Path(folder), per_slice * slices)
+            measure(ct, source[1], paths, Path(folder), per_slice * slices)
 
 
 if __name__ == "__main__":

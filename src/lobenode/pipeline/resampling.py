@@ -11,6 +11,7 @@ from torch.nn import functional
 Box = tuple[slice, ...]
 
 _SLAB_VOXELS = 2**21
+_BAND_ROWS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,18 +62,24 @@ def regrid(
     `before` and `after` are applied slab by slab, so that a source-sized volume is never held
     in floating point.
     """
-    along_z, along_y, along_x = (_weights(old, new, axis, volume.device) for axis in range(3))
+    along_z, along_y, along_x = (_weights(old, new, axis) for axis in range(3))
+    rows = _bands(along_y, volume.device)
+    along_z, along_x = along_z.to(volume.device), along_x.to(volume.device)
+
+    def in_plane(planes: Tensor) -> Tensor:
+        return torch.cat([band @ planes[:, span] for span, band in rows], 1) @ along_x.T
+
     old_area, new_area = old.shape[1] * old.shape[2], new.shape[1] * new.shape[2]
     slab = max(1, _SLAB_VOXELS // max(old_area, new_area))
     if new_area < old_area:
         planes = along_z.new_empty((old.shape[0], *new.shape[1:]))
         for part, target in zip(volume.split(slab), planes.split(slab), strict=True):
-            target.copy_(along_y @ before(part) @ along_x.T)
+            target.copy_(in_plane(before(part)))
         return after(torch.tensordot(along_z, planes, dims=1))
     planes = torch.tensordot(along_z, before(volume), dims=1)
     result: Tensor = planes.new_empty(new.shape, dtype=after(planes[:0]).dtype)
     for part, target in zip(planes.split(slab), result.split(slab), strict=True):
-        target.copy_(after(along_y @ part @ along_x.T))
+        target.copy_(after(in_plane(part)))
     return result
 
 
@@ -109,11 +116,21 @@ def bounding_box(mask: Tensor, margin: int = 0) -> Box:
     return tuple(slice(int(f[0]) - margin, int(f[-1]) + 1 + margin) for f in found)
 
 
-def _weights(old: Grid, new: Grid, axis: int, device: torch.device) -> Tensor:
+def _bands(weights: Tensor, device: torch.device) -> list[tuple[slice, Tensor]]:
+    """A few new rows at a time, with the old rows that they draw on; the other weights are 0."""
+    bands = []
+    for band in weights.split(_BAND_ROWS):
+        used = band.any(0).nonzero()
+        span = slice(int(used[0]), int(used[-1]) + 1) if len(used) else slice(0, 1)
+        bands.append((span, band[:, span].contiguous().to(device)))
+    return bands
+
+
+def _weights(old: Grid, new: Grid, axis: int) -> Tensor:
     """The share of each new voxel that each old voxel covers, a new one being at least as wide."""
     step = new.spacing_mm[axis] / old.spacing_mm[axis]
     start = (new.corner_mm[axis] - old.corner_mm[axis]) / old.spacing_mm[axis]
-    centres = start + (torch.arange(new.shape[axis], device=device) + 0.5) * step - 0.5
-    distance = (torch.arange(old.shape[axis], device=device) - centres[:, None]).abs()
+    centres = start + (torch.arange(new.shape[axis], device="cpu") + 0.5) * step - 0.5
+    distance = (torch.arange(old.shape[axis], device="cpu") - centres[:, None]).abs()
     overlap = ((max(1.0, step) + 1) / 2 - distance).clamp(0, 1)
     return overlap / overlap.sum(1, keepdim=True).clamp(min=0.5)

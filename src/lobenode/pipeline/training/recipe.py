@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from lobenode.pipeline.design import Design, Part
@@ -59,7 +59,7 @@ class Training:
         for name in FILES:
             path = self.out / f"{name}.safetensors"
             if name == "prior" and name in names and (mean := self.corpus.mean_lobes) is not None:
-                save_file({"lobes": mean, **make_templates(self.corpus.shapes)}, path)
+                path.write_bytes(save({"lobes": mean, **make_templates(self.corpus.shapes)}))
             elif name in names:
                 network, fresh = self.network(name), self._earlier(name) is None
                 if name == "fissure" and fresh:
@@ -224,4 +224,4 @@ def save_weights(network: nn.Module, path: Path) -> None:
         key: (value.half() if value.dim() > 3 else value).cpu().contiguous()
         for key, value in network.state_dict().items()
     }
-    save_file(compact, path)
+    path.write_bytes(save(compact))
