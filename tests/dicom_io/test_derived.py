@@ -101,7 +101,7 @@ def test_exactly_the_pairs_that_the_config_admits_are_written_and_read_back(
     present = [Lobe(value) for value in np.unique(labels)[1:]]
     style = {"seg_type": seg_type, "syntax": syntax, "empty_frames": empty_frames}
     if syntax not in WRITABLE[seg_type]:
-        with pytest.raises(ValueError, match="not compatible"):
+        with pytest.raises(ValueError, match="Bits Allocated"):
             seg_of(paths, labels, present, **style)
         return
     (tmp_path / "seg").write_bytes(seg_of(paths, labels, present, **style).getvalue())

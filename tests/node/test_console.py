@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import shutil
 import ssl
@@ -21,7 +22,7 @@ from lobenode.node.config import Config
 from lobenode.node.console import access, server
 from lobenode.reports.coding import COLOURS
 from tests import needs, servers
-from tests.peers import HOST, LOBENODE, Node, archive, free_port, send, wait_for
+from tests.peers import HOST, LOBENODE, Node, archive, free_port, lobenode, send, wait_for
 from tests.servers import PASSWORD, add_user
 from tests.servers import console_client as client
 
@@ -38,6 +39,7 @@ PATIENT = {
     "StudyDescription": "<b>Secret</b> chest",
     "StudyInstanceUID": "1.2.3.42",
 }
+SIZE = ("sex=F", "age=40", "height=170")
 ADMINISTRATORS = ("/status", "/run", "/resend")
 
 
@@ -339,3 +341,29 @@ def test_the_demos_way_in_works_once():
         finally:
             demo.terminate()
     assert demo.returncode == 0
+
+
+def test_an_administrator_sends_an_uploads_results(site, tmp_path, small_chest):
+    node, received = site
+    http, count = client(node, "admin"), len(received)
+    write_ct_series(small_chest, tmp_path / "ct")
+    with open(shutil.make_archive(tmp_path / "donor", "zip", tmp_path / "ct"), "rb") as file:
+        [number] = http.post("/api/studies/upload", files={"file": file}).json()
+    assert settled(http, number)["withheld"]
+    http.post(f"/api/studies/{number}/resend")
+    wait_for(lambda: len(received) == count + 4)
+    assert not settled(http, number)["withheld"]
+
+
+def test_the_light_commands_do_not_import_torch(node, study):
+    sizes = [f"--{who}-{what}" for who in ("donor", "recipient") for what in SIZE]
+    commands = [
+        ["--help"],
+        ["series", study()],
+        ["match", *sizes],
+        ["status", "--config", node.config],
+    ]
+    for command in commands:
+        run = lobenode(*command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+        imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+        assert (run.returncode, "typer" in imported, "torch" in imported) == (0, True, False)

@@ -11,7 +11,7 @@ from alembic.migration import MigrationContext
 from pydicom import uid
 from pynetdicom import AE, build_context
 from pynetdicom.dsutils import split_dataset
-from sqlalchemy.orm import sessionmaker
+from sqlalchemy.orm import Session, sessionmaker
 
 from lobenode.dicom_io import syntaxes
 from lobenode.dicom_io.seg_format import SEG_CLASSES, WRITABLE
@@ -24,8 +24,10 @@ from lobenode.node.listener import Listener
 from lobenode.node.output_style import Output
 from lobenode.node.spool import Spool
 from lobenode.node.status import read_status
+from lobenode.node.study_list import list_studies
 from tests import needs
 from tests.peers import HOST, send, wait_for
+from tests.reports.test_change import report
 from tests.series import write_block
 
 
@@ -233,7 +235,14 @@ def test_a_database_of_schema_1_is_upgraded_with_its_rows(tmp_path, database_url
             "INSERT INTO job (id, study_id, state, attempts, queued_at) "
             "VALUES (1, 1, 'done', 1, '2026-01-01 00:00:00')"
         )
+        stored = report(2020, patient={"name": "Zoë^A"}).model_dump(mode="json")
+        connection.execute(
+            sa.table("job", sa.column("report", sa.JSON)).update().values(report=stored)
+        )
     migrations.upgrade(engine)
+    with Session(engine) as session:
+        [study] = list_studies(session, "zoe 2020-01", "pass", 1).studies
+    assert study.patient_name == "Zoë^A"
     engine.dispose()
     [job] = read_status(storage, 10).jobs
     assert (job.study_uid, job.state, job.version) == ("1.2", "done", 1)

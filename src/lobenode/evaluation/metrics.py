@@ -47,7 +47,7 @@ def compare(found: Mask, true: Mask, spacing_mm: Sequence[float]) -> dict[str, f
 
 
 def grade(volume_ml: float, reference_ml: float) -> int:
-    """Of one lung. The published scale's 4, no clinical error at all, is a radiologist's to give."""
+    """Of one lung. The published scale's 4, no clinical error, is a radiologist's to give."""
     error_ml = abs(volume_ml - reference_ml)
     return 1 if error_ml > 0.15 * reference_ml else 2 if error_ml >= 0.05 * reference_ml else 3
 

@@ -156,7 +156,7 @@ class Training:
         lacking = {name for name in FILES[:3] if name not in made and not self._earlier(name)}
         wanted = {*names, *(n for n in lacking if FILES.index(n) < max(map(FILES.index, names)))}
         if self._fine_tuning:
-            wanted.discard("prior")
+            wanted = {name for name in wanted if name != "prior" and self._earlier(name)}
             if not self.corpus.shapes:
                 wanted.discard("lobe")
             if not any(chest.whole for chest in self.corpus.chests):
