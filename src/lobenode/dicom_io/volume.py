@@ -16,6 +16,7 @@ from pydicom import Dataset, uid
 from pydicom.encaps import get_frame
 from pydicom.pixels.utils import pixel_array
 
+from lobenode.dicom_io.forking import fill_in_processes
 from lobenode.dicom_io.headers import numbers, text
 from lobenode.dicom_io.refusal import MIN_SLICES, DeclinedError
 from lobenode.dicom_io.slices import Slice
@@ -35,16 +36,25 @@ _PLAIN_STARTS: dict[str, bytes] = {
 def read_volume(stack: Stack) -> tuple[sitk.Image, Stack]:
     """Slices that cannot be decoded are left out, and the stack returned has gaps there."""
     image = _empty(stack)
-    planes, decoded = _writable(image), set()
+    planes = _writable(image)
     dataset_of = lru_cache(1)(_pixel_data)  # a multi-frame file is parsed once
-    for index, item in sorted(enumerate(stack.slices), key=lambda pair: str(pair[1].path)):
+
+    def fill(index: int, plane: NDArray[np.int16]) -> bool:
+        item = stack.slices[index]
         with _tolerating_damage():
-            stored = _plain_pixels(item, planes.shape[1:])
+            stored = _plain_pixels(item, plane.shape)
             if stored is None and (dataset := dataset_of(item.path)) is not None:
                 stored = _stored(dataset, item.frame or 0)
-            if stored is not None and stored.shape == planes.shape[1:]:
-                _hounsfield(stored, item.header, planes[index])
-                decoded.add(index)
+            if stored is not None and stored.shape == plane.shape:
+                _hounsfield(stored, item.header, plane)
+                return True
+        return False
+
+    order = sorted(range(len(planes)), key=lambda index: str(stack.slices[index].path))
+    if text(stack.header.file_meta, "TransferSyntaxUID") in uid.UncompressedTransferSyntaxes:
+        decoded = {index for index in order if fill(index, planes[index])}
+    else:
+        decoded = fill_in_processes(planes, order, fill)
     if not (lost := sorted(set(range(len(stack.slices))) - decoded)):
         return image, stack
     if len(lost) > len(stack.slices) / 2 or len(decoded) < MIN_SLICES:
@@ -124,7 +134,9 @@ def _stored(dataset: Dataset, frame: int) -> NDArray[np.integer]:
             raise ValueError("The codestream is not of the size that the header states.")
         if b"\xff\xd9" not in codestream[-10:]:  # JPEG 2000 would decode the part that is there
             raise ValueError("The codestream has lost its end.")
-    return pixel_array(dataset, index=frame)
+    # GDCM, which pydicom would try first, starts threads of its own and uses more CPU in all.
+    wavelet = dataset.file_meta.TransferSyntaxUID in uid.JPEG2000TransferSyntaxes
+    return pixel_array(dataset, index=frame, decoding_plugin="pylibjpeg" if wavelet else "")
 
 
 def _codestream(dataset: Dataset, frame: int) -> bytes:
