@@ -21,11 +21,11 @@ from benchmarks import alterations as alter
 from benchmarks.accuracy import DATA, dice, on_grid, read_study, unpack_study
 from lobenode.node.analysis import analyse_volume
 from lobenode.node.request import Request
+from lobenode.node.second_reader import second_opinion
 from lobenode.pipeline.anatomy import Lobe, Side
 from lobenode.pipeline.engine import load_engine
 from lobenode.pipeline.training.corpus import HELD_OUT_CHESTS
 from lobenode.reports.report import Region
-from lobenode.reports.second_reading import second_opinion
 
 LEFT, RIGHT = Side
 _COVID = "MIDRC-RICORD-1A-419639-001012"

@@ -6,9 +6,10 @@ import SimpleITK as sitk
 
 from lobenode.node.analysis import analyse_volume
 from lobenode.node.request import Request
+from lobenode.node.second_reader import second_opinion
 from lobenode.pipeline.anatomy import Segmentation, Side
 from lobenode.pipeline.engine import load_engine
-from lobenode.reports.second_reading import SecondOpinion, second_opinion
+from lobenode.reports.second_reading import SecondOpinion
 
 
 def knowing(lobes):

@@ -147,8 +147,9 @@ class Derivation:
             dataset.add(element)
         if self._character_set and not text(dataset, "SpecificCharacterSet"):
             dataset.add(self._character_set)
-        if None not in (encoding := dataset.original_encoding):  # or pydicom encodes it all anew
-            dataset.set_original_encoding(*encoding, dataset._character_set)
+        implicit, little_endian = dataset.original_encoding
+        if implicit is not None:  # or pydicom encodes it all anew
+            dataset.set_original_encoding(implicit, little_endian, dataset._character_set)
         buffer = io.BytesIO()
         dataset.save_as(buffer, enforce_file_format=True)
         return EncodedObject(name=name, reference=Reference.to(dataset), content=buffer.getvalue())

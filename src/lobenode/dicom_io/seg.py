@@ -70,9 +70,8 @@ def build_seg(
 
     def plane(frame: Frame) -> NDArray[np.uint8]:
         number, index = frame
-        if number is None:
-            return numbers.take(labels[index])
-        return np.equal(labels[index], values[number]).view(np.uint8)
+        drawn = numbers.take(labels[index]) if number is None else labels[index] == values[number]
+        return np.asarray(drawn).view(np.uint8)
 
     downwards = range(len(labels))[::-1]
     frames: list[Frame] = [

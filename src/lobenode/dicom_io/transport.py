@@ -58,6 +58,7 @@ def wake_at_once(event: evt.Event) -> None:
     """pynetdicom's two threads poll, and would sleep through a third of each image's time."""
     association, answer_due, answered = event.assoc, threading.Event(), threading.Event()
     dul, dimse = association.dul, association.dimse
+    stream: Any = dul.socket and dul.socket.socket
     read, send, get = dul._is_transport_event, dul.send_pdu, dimse.get_msg
 
     def wait_and_read() -> bool:
@@ -68,7 +69,7 @@ def wake_at_once(event: evt.Event) -> None:
                     return False
             else:
                 try:
-                    select.select([dul.socket and dul.socket.socket], [], [], _POLL_SECONDS)
+                    select.select([stream], [], [], _POLL_SECONDS)
                 except (OSError, TypeError, ValueError):  # closed
                     time.sleep(_POLL_SECONDS)
         return read()

@@ -89,7 +89,7 @@ def _writable(image: sitk.Image) -> NDArray[np.int16]:
     """SimpleITK's own view is read-only, and pasting a plane costs more than reading it."""
     view = sitk.GetArrayViewFromImage(image)
     memory = (ctypes.c_int16 * view.size).from_address(view.ctypes.data)
-    return np.frombuffer(memory, np.int16).reshape(view.shape)
+    return np.frombuffer(memoryview(memory), np.int16).reshape(view.shape)
 
 
 def _plain_pixels(item: Slice, shape: tuple[int, ...]) -> NDArray[np.integer] | None:

@@ -12,12 +12,12 @@ from lobenode.dicom_io.stack import Stack
 from lobenode.dicom_io.volume import is_lossy, read_volume
 from lobenode.node.corrections import Correction
 from lobenode.node.request import Request
+from lobenode.node.second_reader import second_opinion
 from lobenode.pipeline.anatomy import Segmentation, Side
 from lobenode.reports.figures import Figures
 from lobenode.reports.observing import Scan, observe
 from lobenode.reports.quality import Observations, assess, note
 from lobenode.reports.report import Finding, Quality, Region, SourceSeries, Verdict
-from lobenode.reports.second_reading import second_opinion
 from lobenode.reports.sources import series_of
 
 _LEAST_AERATED_ML = 30
