@@ -55,7 +55,7 @@ def tune_socket(
 
 
 def wake_at_once(event: evt.Event) -> None:
-    """pynetdicom's two threads poll, and would sleep through a third of each image's time."""
+    """pynetdicom's two threads poll, and each image would wait out several of their sleeps."""
     association, answer_due, answered = event.assoc, threading.Event(), threading.Event()
     dul, dimse = association.dul, association.dimse
     stream: Any = dul.socket and dul.socket.socket
