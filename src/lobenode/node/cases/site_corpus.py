@@ -47,7 +47,7 @@ def site_corpus(
     cases, cache = _cases(data, out), out / CACHE
     if not cases:
         raise ConfigError(f"{data} holds no cases, and no manifest.json.")
-    cache.mkdir(parents=True, exist_ok=True)
+    cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     chests: list[Chest] = []
     stamps = [str(start.resolve())]
     for case in random.Random(0).sample(cases, len(cases)):
