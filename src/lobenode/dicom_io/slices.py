@@ -57,7 +57,7 @@ def slices_of(instance: Instance) -> Iterator[Slice]:
         if numbers(header, "NumberOfFrames", 1)[0] > MAX_FILES:
             raise DeclinedError(f"It has over {MAX_FILES} frames. Send the chest alone.")
         for frame, flat in enumerate(frame_headers(header)):
-            yield Slice(instance.path, flat, frame, instance.pixels_at)
+            yield Slice(instance.path, flat, frame)
 
 
 def frame_headers(header: Dataset) -> list[Dataset]:

@@ -35,7 +35,7 @@ _PLAIN_STARTS: dict[str, bytes] = {
 
 def read_volume(stack: Stack) -> tuple[sitk.Image, Stack]:
     """Slices that cannot be decoded are left out, and the stack returned has gaps there."""
-    image = _empty(stack)
+    image = with_geometry(sitk.Image(stack.size, sitk.sitkInt16), stack)
     planes = _writable(image)
     dataset_of = lru_cache(1)(_pixel_data)  # a multi-frame file is parsed once
 
@@ -77,8 +77,7 @@ def is_lossy(stack: Stack) -> bool:
     ) or _is_irreversible_jpeg_2000(stack.slices[0])
 
 
-def _empty(stack: Stack) -> sitk.Image:
-    image = sitk.Image(stack.size, sitk.sitkInt16)
+def with_geometry(image: sitk.Image, stack: Stack) -> sitk.Image:
     image.SetSpacing(stack.spacing_mm)
     image.SetOrigin(stack.origin_mm)
     image.SetDirection(stack.direction)
@@ -97,7 +96,7 @@ def _plain_pixels(item: Slice, shape: tuple[int, ...]) -> NDArray[np.integer] | 
     header, size = item.header, 2 * shape[0] * shape[1]
     start = _PLAIN_STARTS.get(text(header.file_meta, "TransferSyntaxUID"))
     layout = [text(header, key) for key in ("BitsAllocated", "SamplesPerPixel", "NumberOfFrames")]
-    if start is None or layout != ["16", "1", ""]:
+    if start is None or item.frame is not None or layout != ["16", "1", ""]:
         return None
     start += struct.pack("<I", size)
     with item.path.open("rb", buffering=0) as file:

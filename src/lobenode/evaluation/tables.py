@@ -49,7 +49,7 @@ class Results:
 
     def tables(self) -> Iterator[Table]:
         everyone = {"All": self.cases}
-        yield self._summary("All cases", everyone, self.regions)
+        yield self._summary("All cases", everyone)
         yield from self._between_methods("Between methods", everyone, Test.WILCOXON, self.regions)
         yield from self._between_sides()
         regions = [region for region in self.regions if region in (Region.LUNGS, *SIDES)]
@@ -57,16 +57,16 @@ class Results:
             # A patient may have several pathologies, and such groups are small and not independent.
             overlapping = sum(map(len, groups.values())) > len(set().union(*groups.values()))
             test = Test.PAIRED_PERMUTATION if overlapping else Test.WILCOXON
-            yield self._summary(f"By {column}", groups, self.regions)
+            yield self._summary(f"By {column}", groups)
             yield from self._between_methods(f"Between methods, by {column}", groups, test, regions)
             yield from self._between_groups(column, overlapping, regions)
 
-    def _summary(self, title: str, groups: Groups, regions: Sequence[Region]) -> Table:
+    def _summary(self, title: str, groups: Groups) -> Table:
         rows = [
             [group, region.label, method, str(count)]
             + [self._cell(method, region, key, among, count) for key in METRICS]
             for group, among in groups.items()
-            for region in regions
+            for region in self.regions
             for method in self.methods
             if (count := len(self.values(method, region, "dice", among)))
         ]

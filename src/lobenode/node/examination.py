@@ -14,6 +14,7 @@ from lobenode.node.corrections import Correction
 from lobenode.node.request import Request
 from lobenode.node.second_reader import second_opinion
 from lobenode.pipeline.anatomy import Segmentation, Side
+from lobenode.pipeline.outline import centres_mm
 from lobenode.reports.figures import Figures
 from lobenode.reports.observing import Scan, observe
 from lobenode.reports.quality import Observations, assess, note
@@ -126,13 +127,8 @@ def _corrected(automatic: Segmentation, lobes: sitk.Image) -> Segmentation:
 
 
 def _require_own_sides(labels: sitk.Image) -> None:
-    shapes = sitk.LabelShapeStatisticsImageFilter()
-    shapes.ComputePerimeterOff()
-    shapes.Execute(labels)
-    left, right = (
-        [shapes.GetCentroid(lobe)[0] for lobe in side.lobes if shapes.HasLabel(lobe)]
-        for side in Side
-    )
+    centres = centres_mm(labels)
+    left, right = ([centres[lobe][0] for lobe in side.lobes if lobe in centres] for side in Side)
     if left and right and np.mean(left) < np.mean(right):
         raise DeclinedError("The corrected outline has the left lung on the patient's right.")
 

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 
 class Spool:
@@ -15,13 +16,13 @@ class Spool:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.partial = root / "partial"
-        for folder in (self.partial, root / "studies"):
+        self._partial = root / "partial"
+        for folder in (self._partial, root / "studies"):
             folder.mkdir(mode=0o700, exist_ok=True)
         _sync(root)
 
     def remove_leftovers(self) -> None:
-        for leftover in self.partial.iterdir():
+        for leftover in self._partial.iterdir():
             if leftover.is_dir():
                 shutil.rmtree(leftover)
             else:
@@ -40,12 +41,19 @@ class Spool:
         finally:
             os.close(handle)
 
+    @contextmanager
+    def temporary_copy(self, file: BinaryIO, suffix: str) -> Iterator[Path]:
+        with tempfile.NamedTemporaryFile(dir=self._partial, suffix=suffix) as copy:
+            shutil.copyfileobj(file, copy)
+            copy.flush()
+            yield Path(copy.name)
+
     def write(self, study_uid: str, content: bytes, suffix: str = ".dcm") -> str:
         """Returns the path, relative to the root."""
         folder = self._folder(study_uid)
         folder.mkdir(mode=0o700, exist_ok=True)
         path = folder / f"{digest(content)}{suffix}"
-        handle, partial = tempfile.mkstemp(dir=self.partial)
+        handle, partial = tempfile.mkstemp(dir=self._partial)
         try:
             with open(handle, "wb") as file:
                 file.write(content)

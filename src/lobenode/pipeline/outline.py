@@ -27,3 +27,10 @@ class Outline:
         merged = {int(lobe): int(lobe.side.lobes[0]) if sides else 1 for lobe in Lobe}
         labels: sitk.Image = sitk.ChangeLabel(self.labels, merged)
         return labels
+
+
+def centres_mm(labels: sitk.Image) -> dict[int, tuple[float, ...]]:
+    shapes = sitk.LabelShapeStatisticsImageFilter()
+    shapes.ComputePerimeterOff()
+    shapes.Execute(labels)
+    return {number: shapes.GetCentroid(number) for number in shapes.GetLabels()}

@@ -14,7 +14,7 @@ from lobenode.pipeline.hemithorax import Hemithorax, find_hemithoraces
 from lobenode.pipeline.inputs import SLICE_WINDOW_MM, ChestClass, slice_input
 from lobenode.pipeline.masks import positive
 from lobenode.pipeline.prior import warped_prior
-from lobenode.pipeline.resampling import Grid, blur, regrid
+from lobenode.pipeline.resampling import blur, regrid
 from lobenode.pipeline.slice_networks import SliceUNet
 from lobenode.pipeline.unet import Network
 from lobenode.pipeline.upright import UprightCt
@@ -78,9 +78,9 @@ class SliceEngine(ABC):
         rows, columns = (self._window(hu > -500, axis) for axis in (1, 2))
         window = grid.cropped((slice(0, len(hu)), rows, columns))
         hu = _cut(_cut(hu, rows, 1, _AIR_HU), columns, 2, _AIR_HU)
-        return find_hemithoraces(self._logits(hu, window), window)
+        return find_hemithoraces(self._logits(hu), window)
 
-    def _logits(self, hu: Tensor, grid: Grid) -> Tensor:
+    def _logits(self, hu: Tensor) -> Tensor:
         """Each slice is labelled alone, so their borders are ragged until smoothed along z."""
         logits = self._on_slices(hu).movedim(0, 1)
         neighbours = functional.pad(logits[None], (0, 0, 0, 0, 1, 1), mode="replicate")[0]
@@ -115,9 +115,9 @@ class Residual2d(SliceEngine):
 class Attention2d(SliceEngine):
     name = "attention-2d"
 
-    def _logits(self, hu: Tensor, grid: Grid) -> Tensor:
+    def _logits(self, hu: Tensor) -> Tensor:
         """An axial slice hardly shows the horizontal fissure, so sagittal ones have a say."""
-        logits = super()._logits(hu, grid)
+        logits = super()._logits(hu)
         classes, fields = logits.split(len(ChestClass))
         heights = self._window(classes[1:3].amax(0) > classes[0], 0)
         sagittal = self._on_slices(_cut(hu, heights, 0, _AIR_HU)[:, :, ::2].movedim(2, 0))

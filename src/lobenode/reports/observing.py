@@ -1,5 +1,6 @@
 """Gathers all that the quality gate weighs, from a CT and its segmentation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import SimpleITK as sitk
 
 from lobenode.dicom_io.regridding import on_slices
 from lobenode.dicom_io.stack import Stack
-from lobenode.pipeline.anatomy import Segmentation, Side
+from lobenode.pipeline.anatomy import Lobe, Segmentation, Side
 from lobenode.reports import fissures
 from lobenode.reports.extents import ScanEdges, find_heart, lung_spans_mm
 from lobenode.reports.measuring import Histograms
@@ -57,7 +58,9 @@ def observe(scan: Scan) -> Observations:
             missing=_missing(scan, side),
         )
         if scan.automatic_lobes is not None:
-            aerated_ml, airless_ml = _left_out_ml(scan, scan.automatic_lobes, side)
+            aerated_ml, airless_ml = left_out_ml(
+                scan.ct, scan.automatic_lobes, segmentation.lobes, side.lobes
+            )
             sides[side] = replace(sides[side], unoutlined_ml=aerated_ml, erased_ml=airless_ml)
     thin = scan.thickness_mm <= fissures.THICKEST_MM
     return Observations(
@@ -70,15 +73,18 @@ def observe(scan: Scan) -> Observations:
     )
 
 
-def _left_out_ml(scan: Scan, automatic: sitk.Image, side: Side) -> tuple[float, float]:
+def left_out_ml(
+    ct: sitk.Image, automatic: sitk.Image, outline: sitk.Image, lobes: Sequence[Lobe]
+) -> tuple[float, float]:
+    """Of those automatic lobes, the aerated and the airless lung that the outline leaves out."""
     counts = np.zeros(2)
-    images = (scan.ct, automatic, scan.segmentation.lobes)
+    images = (ct, automatic, outline)
     for hu, found, kept in zip(*map(sitk.GetArrayViewFromImage, images), strict=True):
-        dropped = hu[(found >= side.lobes[0]) & (found <= side.lobes[-1]) & (kept == 0)]
+        dropped = hu[(found >= lobes[0]) & (found <= lobes[-1]) & (kept == 0)]
         # Air without tissue is a pneumothorax or bowel, which a correction rightly takes away.
         aerated = (dropped > _EMPTY_HU) & (dropped < _AERATED_HU)
         counts += np.count_nonzero(aerated), np.count_nonzero(dropped > _AIRLESS_HU)
-    aerated_ml, airless_ml = counts * np.prod(scan.ct.GetSpacing()) / 1000
+    aerated_ml, airless_ml = counts * np.prod(ct.GetSpacing()) / 1000
     return aerated_ml, airless_ml
 
 

@@ -15,13 +15,15 @@ from lobenode.dicom_io.regridding import regular_labels
 from lobenode.dicom_io.rtstruct import read_roi, roi_names
 from lobenode.dicom_io.seg_format import SEG_CLASSES
 from lobenode.dicom_io.seg_reading import SegmentCodes, read_seg, segment_codes
-from lobenode.dicom_io.stack import Stack, image_axes
+from lobenode.dicom_io.stack import Stack
+from lobenode.dicom_io.volume import with_geometry
 from lobenode.node.cases.listing import Case
 from lobenode.node.cases.scans import CaseScan, dicom_outline, images_of
 from lobenode.node.volume_files import placed_labels, read_volume_file
 from lobenode.pipeline.anatomy import TOTALSEGMENTATOR_LOBES, Lobe, Side
-from lobenode.pipeline.outline import Detail, Outline
+from lobenode.pipeline.outline import Detail, Outline, centres_mm
 from lobenode.reports.coding import lobes_coded, lungs_coded
+from lobenode.reports.observing import left_out_ml
 
 Meaning = tuple[Detail, int]
 
@@ -30,7 +32,6 @@ MOST_UNOUTLINED_ML = 300
 _SIDES_APART_MM = 50
 _WIDEST_LUNG_MM = 140  # of its middle four fifths
 _MANY_ORGANS = 20
-_AERATED_HU = (-980, -600)
 _NUMBERING = "1 left upper, 2 left lower, 3 right upper, 4 right middle and 5 right lower"
 _WORDS = {"l": "left", "lt": "left", "r": "right", "rt": "right", "lungs": "lung"}
 _WORDS |= {"superior": "upper", "inferior": "lower", "total": "", "both": "", "of": "", "lobe": ""}
@@ -93,7 +94,7 @@ def _from_folder(folder: Path, ct: sitk.Image) -> Outline:
 
 def _from_numbers(given: sitk.Image, ct: sitk.Image) -> Outline:
     given = sitk.Clamp(given, sitk.sitkUInt16)
-    centres = _centres_mm(given)
+    centres = centres_mm(given)
     theirs = {number: int(lobe) for lobe, (number, _) in TOTALSEGMENTATOR_LOBES.items()}
     apart = len(centres) == 2 and np.ptp([x for x, _, _ in centres.values()]) > _SIDES_APART_MM
     shared = len(centres.keys() & theirs.keys())
@@ -119,25 +120,17 @@ def _from_numbers(given: sitk.Image, ct: sitk.Image) -> Outline:
 
 def _require_no_lesion(labels: sitk.Image) -> None:
     """Of two labels, one may be both lungs and the other something in them."""
-    x_mm = labels.GetSpacing()[image_axes(labels.GetDirection())[0]]
     upright = sitk.DICOMOrient(labels, "LPS")
-    voxels = sitk.GetArrayViewFromImage(upright)
-    for value in _centres_mm(labels):
+    voxels, x_mm = sitk.GetArrayViewFromImage(upright), upright.GetSpacing()[0]
+    for value in centres_mm(labels):
         columns = np.count_nonzero(voxels == value, (0, 1))
         low, high = np.searchsorted(columns.cumsum() / columns.sum(), (0.1, 0.9))
         if (high - low) * x_mm > _WIDEST_LUNG_MM:
             raise DeclinedError("One of two labels covers both lungs. Give the lungs alone.")
 
 
-def _centres_mm(labels: sitk.Image) -> dict[int, tuple[float, ...]]:
-    shapes = sitk.LabelShapeStatisticsImageFilter()
-    shapes.ComputePerimeterOff()
-    shapes.Execute(labels)
-    return {number: shapes.GetCentroid(number) for number in shapes.GetLabels()}
-
-
 def _require_lobes_in_order(labels: sitk.Image) -> None:
-    centres = _centres_mm(labels)
+    centres = centres_mm(labels)
     left, right = ([centres[n] for n in side.lobes if n in centres] for side in Side)
     crossed = left and right and min(c[0] for c in left) < max(c[0] for c in right)
     upturned = any(len(lobes) > 1 and lobes[0][2] < lobes[-1][2] for lobes in (left, right))
@@ -158,11 +151,7 @@ def _named(name: str) -> Meaning | None:
     """Lung_L, LeftLung, Lt lung, RUL, lung_upper_lobe_left and the like; not Lungs-GTV."""
     spelt = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)
     words = {_WORDS.get(word, word) for word in map(str.lower, spelt)} - {""}
-    return _NAMES.get(frozenset(words)) or (
-        lobe
-        if (lobe := _NAMES.get(frozenset(words - {"lung"}))) and lobe[0] is Detail.LOBES
-        else None
-    )
+    return _NAMES.get(frozenset(words)) or _NAMES.get(frozenset(words - {"lung"}))
 
 
 def _finest(meanings: Mapping[int, Meaning | None], path: Path) -> tuple[Detail, dict[int, int]]:
@@ -187,11 +176,7 @@ def _stack_of(drawn: Instance, scan: CaseScan) -> Stack:
 
 
 def _regular(labels: NDArray[np.uint8], stack: Stack) -> sitk.Image:
-    image = sitk.GetImageFromArray(labels)
-    image.SetSpacing(stack.spacing_mm)
-    image.SetOrigin(stack.origin_mm)
-    image.SetDirection(stack.direction)
-    return regular_labels(image, stack)
+    return regular_labels(with_geometry(sitk.GetImageFromArray(labels), stack), stack)
 
 
 def _named_roi(reference: Path, name: str, scan: CaseScan) -> sitk.Image:
@@ -212,16 +197,13 @@ def with_sides_of(reference: Outline, lungs: Outline) -> Outline:
 
 def unoutlined_ml(ct: sitk.Image, found: sitk.Image, outline: sitk.Image) -> float:
     """Of the aerated lung in `found`, what the outline leaves out."""
-    planes = zip(*map(sitk.GetArrayViewFromImage, (ct, found, outline)), strict=True)
-    left_out = (hu[(theirs > 0) & (own == 0)] for hu, theirs, own in planes)
-    voxels = sum(np.count_nonzero((hu > _AERATED_HU[0]) & (hu < _AERATED_HU[1])) for hu in left_out)
-    return float(voxels * np.prod(ct.GetSpacing()) / 1000)
+    return left_out_ml(ct, found, outline, tuple(Lobe))[0]
 
 
 def _with_nearest(lungs: sitk.Image, mask: sitk.Image) -> sitk.Image:
     labels = sitk.GetArrayFromImage(lungs)
     added = (sitk.GetArrayViewFromImage(mask) > 0) & (labels == 0)
-    values = list(_centres_mm(lungs))
+    values = list(centres_mm(lungs))
     if values and added.any():
         spacing_mm = lungs.GetSpacing()[::-1]
         away_mm = [edt.edt(labels != value, anisotropy=spacing_mm)[added] for value in values]

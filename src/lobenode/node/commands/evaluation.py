@@ -52,10 +52,10 @@ def evaluate(
 
         methods = {}
         for given in engines or ([] if masks else [pipeline.engine]):
-            name, _, folder = given.partition("=")
-            name = name.strip().lower()
+            typed, _, folder = given.partition("=")
+            name = engine_name(typed)
             own = None if folder == "bundled" else Path(folder) if folder else pipeline.weights
-            engine = load_engine(engine_name(name), pipeline.device, own, pipeline.models)
+            engine = load_engine(name, pipeline.device, own, pipeline.models)
             methods[given] = Method.of_engine(
                 engine, own if name in get_args(OwnEngineName) else None, cavity=cavity
             )

@@ -2,9 +2,6 @@
 
 import datetime
 import secrets
-import shutil
-import tempfile
-from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, UploadFile
@@ -82,13 +79,11 @@ def preview(visit: Visitor, file: UploadFile) -> Preview:
     """What a CSV or xlsx file would change, and the scans that it would link. Changes nothing."""
     _require_kept_list(visit)
     suffix = ".xlsx" if (file.filename or "").lower().endswith(".xlsx") else ".csv"
-    with tempfile.NamedTemporaryFile(dir=visit.node.spool.partial, suffix=suffix) as copy:
-        shutil.copyfileobj(file.file, copy)
-        copy.flush()
+    with visit.node.spool.temporary_copy(file.file, suffix) as copy:
         try:
-            people = read_waiting_list(Path(copy.name), lambda _: None, datetime.date.today())
+            people = read_waiting_list(copy, lambda _: None, datetime.date.today())
         except ConfigError as error:
-            raise ConfigError(str(error).replace(copy.name, "The file")) from None
+            raise ConfigError(str(error).replace(str(copy), "The file")) from None
     visit.viewed("the waiting list, against a file")
     with visit.node.reader() as session:
         found = Preview(key=secrets.token_urlsafe(8), changes=list_import.preview(session, people))

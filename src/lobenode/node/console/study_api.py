@@ -1,7 +1,5 @@
 """Studies, as JSON. The pages call these same functions."""
 
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -53,11 +51,9 @@ def studies(visit: Visitor, search: Annotated[Search, Query()]) -> StudyPage:
 def upload(visit: Visitor, file: UploadFile, send: Annotated[bool, Form()] = False) -> list[int]:
     """A donor's study as a zip, at top priority. Its results go to no PACS without `send`."""
     node = visit.node
-    with tempfile.NamedTemporaryFile(dir=node.spool.partial, suffix=".zip") as archive:
-        shutil.copyfileobj(file.file, archive)
-        archive.flush()
+    with node.spool.temporary_copy(file.file, ".zip") as archive:
         intake = Intake(node.config, node.spool, node.writer)
-        return donor_studies.upload(Path(archive.name), intake, node.writer, visit.actor, send=send)
+        return donor_studies.upload(archive, intake, node.writer, visit.actor, send=send)
 
 
 @router.post("/pull")

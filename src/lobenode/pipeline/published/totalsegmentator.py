@@ -72,9 +72,8 @@ class TotalSegmentator:
 
 
 def predict(device: str) -> None:
-    signal.signal(
-        signal.SIGTERM, signal.SIG_DFL
-    )  # a worker ignores it; nnU-Net ends its pools by it
+    # A worker ignores it, and nnU-Net ends its pools by it.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     import nibabel
     from totalsegmentator import libs, python_api

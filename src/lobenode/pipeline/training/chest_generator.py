@@ -26,9 +26,8 @@ from lobenode.pipeline.training.fields import (
 from lobenode.pipeline.training.reshaping import Reshaping
 
 _AIR_HU = -1000
-_STORED_SHARE = (
-    2 / 3
-)  # interpolated from voxels this much finer, a chest is as sharp as if averaged
+# Interpolated from voxels this much finer, a chest is as sharp as if averaged.
+_STORED_SHARE = 2 / 3
 _OFFSETS_MM = [(25, 18, 18)] * 6 + [(110, 18, 18)] * 2 + [(40, 70, 60)] * 2
 _SMALLEST_LESION_ML = 12
 
